@@ -1,0 +1,1 @@
+"""Family defaults, presets and Hydra's own settings, as YAML."""

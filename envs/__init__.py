@@ -1,0 +1,57 @@
+"""Names become batched environments behind one small interface, which hides EnvPool's quirks."""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from envs.interface import Env, EnvError, Part, Spec, Step
+from envs.names import find_task
+from envs.pool import AtariEnv, PoolEnv
+from envs.protocol import STICKY, evaluation_protocol, full_protocol
+from envs.spaces import Spaces
+
+__all__ = ["Description", "Env", "EnvError", "Part", "Spec", "Step", "describe", "make", "seeds"]
+
+CHEAP = ("classic", "toy_text")  # Waking a second thread takes longer than stepping these.
+
+
+class Description(NamedTuple):
+    name: str  # The canonical spelling.
+    family: str  # The kind of task, which picks an algorithm's defaults.
+    protocol: dict[str, Any]
+    spec: Spec
+    spaces: Spaces
+    modules: tuple[ModuleType, ...] = ()  # The Python source behind it.
+
+
+def implied_options(name: str) -> dict[str, Any]:
+    """The options that a spelling brings, as `ALE/Pong-v5` brings sticky actions."""
+    return dict(STICKY) if find_task(name).sticky else {}
+
+
+def describe(name: str, options: dict[str, Any]) -> Description:
+    """Checks a name and its options, and says what they mean, without starting an emulator."""
+    task = find_task(name)
+    protocol = full_protocol(task, implied_options(name) | options)
+    env = (AtariEnv if task.suite == "atari" else PoolEnv)(task, protocol)
+    return Description(task.name, task.suite, protocol, env.spec, env.spaces)
+
+
+def seeds(seed: int, count: int, *, evaluation: bool = False, step: int = 0) -> list[int]:
+    """A seed for each env, apart for every run, for evaluation and for each resume's `step`."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(int(evaluation), step))
+    return (sequence.generate_state(count) >> 1).tolist()
+
+
+def make(
+    name: str, options: dict[str, Any], seeds: list[int], *, cores: int, evaluation: bool = False
+) -> Env:
+    """One env for each seed."""
+    task = find_task(name)
+    protocol = full_protocol(task, implied_options(name) | options)
+    if evaluation:
+        protocol = evaluation_protocol(task, protocol)
+    env = (AtariEnv if task.suite == "atari" else PoolEnv)(task, protocol)
+    env.start(seeds, threads=1 if task.suite in CHEAP else min(cores, len(seeds)))
+    return env

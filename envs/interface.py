@@ -1,0 +1,77 @@
+"""What every batched environment looks like from outside."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+
+class EnvError(Exception):
+    """An environment cannot be made or has misbehaved. The message names cause and remedy."""
+
+
+class Part(NamedTuple):
+    """One array of a frame: an image `(channels, height, width)` or a vector `(size,)`."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The sizes that an agent is built from."""
+
+    frame: tuple[Part, ...]
+    stack: int  # An observation is this many frames, oldest first, joined along their first axis.
+    actions: int  # The number of choices, or the size of a continuous action.
+    continuous: bool  # Continuous actions span [-1, 1], whatever the env's own bounds.
+    time_limit: int | None
+
+    @property
+    def observation_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple((self.stack * part.shape[0], *part.shape[1:]) for part in self.frame)
+
+    @property
+    def frame_bytes(self) -> int:
+        return sum(int(np.prod(part.shape)) * np.dtype(part.dtype).itemsize for part in self.frame)
+
+
+class Step(NamedTuple):
+    """What one action led to, with a row for each env.
+
+    An *episode* is what the learner sees and a *game* is what is scored. They differ where a lost
+    life ends the episode. The step that ends an episode holds its true last frame. The next one
+    ignores its action, holds the new episode's first frame and is not `valid`.
+    """
+
+    frame: tuple[np.ndarray, ...]  # The newest frame only.
+    first: np.ndarray  # The frame opens a game, so earlier frames are no part of its stack.
+    reward: np.ndarray  # For learning: clipped if the protocol says so.
+    terminated: np.ndarray  # The episode ended, and nothing follows it.
+    truncated: np.ndarray  # The episode was cut short, so its future still has value.
+    valid: np.ndarray
+    score: np.ndarray  # The unclipped reward.
+    game_over: np.ndarray
+
+
+def opening_step(frame: tuple[np.ndarray, ...]) -> Step:
+    """The step that a reset amounts to."""
+    no, zero = np.zeros(len(frame[0]), bool), np.zeros(len(frame[0]), np.float32)
+    return Step(frame, ~no, zero, no, no, no, zero, no)
+
+
+class Env(Protocol):
+    """A batch of environments that restart by themselves."""
+
+    spec: Spec
+
+    def reset(self) -> Step: ...
+
+    def step(self, action: np.ndarray) -> Step: ...
+
+    def state(self) -> Any:
+        """What must outlive the process, or None."""
+
+    def load_state(self, state: Any) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,92 @@
+"""From the name that a user types to an EnvPool task."""
+
+import difflib
+import functools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from envs.interface import EnvError
+
+SUITES = {
+    "envpool.atari": "atari",
+    "envpool.procgen": "procgen",
+    "envpool.gfootball": "football",
+    "envpool.mujoco.gym": "mujoco",
+    "envpool.box2d": "box2d",
+    "envpool.classic_control": "classic",
+    "envpool.toy_text": "toy_text",
+}
+SYSTEM_LIBRARIES = {
+    "libEGL|libOpenGL|libGL": "sudo apt-get install libegl1 libopengl0",
+    "Qt ?5": "sudo apt-get install libqt5gui5",
+}
+
+
+class Task(NamedTuple):
+    name: str  # The one spelling that configs and folders use.
+    id: str  # EnvPool's.
+    suite: str
+    sticky: bool = False  # The spelling asks for sticky actions.
+
+
+@contextmanager
+def system_libraries() -> Iterator[None]:
+    """Turns EnvPool's failure to load a system library into the line that installs it."""
+    try:
+        yield
+    except (ImportError, OSError) as error:
+        for library, command in SYSTEM_LIBRARIES.items():
+            if re.search(library, str(error)):
+                raise EnvError(
+                    f"EnvPool lacks a system library ({error}). On Debian or Ubuntu:\n  {command}"
+                ) from None
+        raise
+
+
+def find_task(name: str) -> Task:
+    tasks = _tasks()
+    if task := tasks.get(_plain(name)):
+        return task
+    near = difflib.get_close_matches(_plain(name), tasks, n=8, cutoff=0.6)
+    names = list(dict.fromkeys(tasks[spelling].name for spelling in near))[:3]
+    hint = f"Did you mean {' or '.join(names)}?" if names else "Try Pong or CartPole."
+    raise EnvError(f"Unknown env {name!r}. {hint} For a Python env, use env=gymnasium:ID.")
+
+
+def task_names(suite: str) -> list[str]:
+    return sorted({task.name for task in _tasks().values() if task.suite == suite})
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+@functools.cache
+def _tasks() -> dict[str, Task]:
+    with system_libraries():
+        from envpool.registration import registry
+
+    ids = {
+        task_id: suite
+        for module, suite in SUITES.items()
+        for task_id, entry in sorted(registry.specs.items())
+        if entry[0] == module
+    }
+    # A bare name means the newest version, and toy text's Blackjack rather than Atari's.
+    newest = {task_id.rpartition("-v")[0]: task_id for task_id in ids}
+    spellings = {}
+    for task_id, suite in ids.items():
+        bare = task_id.rpartition("-v")[0]
+        task = Task(bare if newest[bare] == task_id else task_id, task_id, suite)
+        spellings |= {task.name: task, task_id: task}
+        if suite == "atari":
+            sticky = task._replace(sticky=True)
+            spellings |= {f"ALE/{task_id}": sticky, f"{bare}NoFrameskip-v0": sticky}
+            spellings |= {f"{bare}NoFrameskip-v4": task, f"{bare}Deterministic-v4": task}
+        elif suite == "procgen" and bare.endswith("Easy"):
+            spellings[bare.removesuffix("Easy")] = task
+        elif suite == "football":
+            spellings[bare.removeprefix("gfootball/")] = task
+    return {_plain(spelling): task for spelling, task in spellings.items()}

@@ -1,0 +1,86 @@
+"""The options of EnvPool's tasks: their defaults here, and the checks that EnvPool leaves out."""
+
+import difflib
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from envs.interface import EnvError
+from envs.names import Task, system_libraries
+
+ATARI = {
+    "repeat_action_probability": 0.0,
+    "episodic_life": True,
+    "reward_clip": True,
+    "noop_max": 30,
+    "use_fire_reset": True,
+    "frame_skip": 4,
+    "stack_num": 4,
+    "full_action_space": False,
+    "img_height": 84,
+    "img_width": 84,
+    "gray_scale": True,
+}
+STICKY = {"repeat_action_probability": 0.25}
+NO_LIMIT = 2**31 - 1
+ADDED_TIME_LIMIT = 200  # For tasks without one, where a poor policy would never end a game.
+
+# These choose the task or shape the pool, which is the work of other keys.
+RESERVED = {
+    *("num_envs", "batch_size", "num_threads", "max_num_players", "thread_affinity_offset"),
+    *("base_path", "seed", "env_seed", "gym_reset_return_info", "task", "env_name"),
+    *("reward_threshold", "zero_discount_on_life_loss"),
+}
+COUNTS = (
+    *("noop_max", "frame_skip", "stack_num", "frame_stack", "img_height", "img_width"),
+    *("max_episode_steps", "physics_steps_per_frame", "height", "width"),
+)
+RANGES: dict[str, Any] = {
+    **dict.fromkeys(COUNTS, Annotated[int, Field(ge=1, le=NO_LIMIT)]),
+    **dict.fromkeys(("num_levels", "start_level"), Annotated[int, Field(ge=0, le=2**29)]),
+    "repeat_action_probability": Annotated[float, Field(ge=0, le=1)],
+}
+
+
+def envpool_spec(task: Task, **options: Any) -> Any:
+    import envpool
+
+    try:
+        with system_libraries():
+            return envpool.make_spec(task.id, **options)
+    except (RuntimeError, ValueError) as error:
+        raise EnvError(f"EnvPool refuses the env_options of {task.name}: {error}") from None
+
+
+def full_protocol(task: Task, options: dict[str, Any]) -> dict[str, Any]:
+    """The task's default protocol with `options` checked and laid over it."""
+    native = envpool_spec(task).config._asdict()
+    limit = native["max_episode_steps"]
+    protocol = {"max_episode_steps": ADDED_TIME_LIMIT if limit == NO_LIMIT else limit}
+    if task.suite == "atari":
+        protocol |= ATARI
+    elif task.suite == "procgen":
+        # Procgen ends its games by itself and ignores a time limit.
+        del native["max_episode_steps"]
+        protocol = {"num_levels": 200 if "Easy" in task.id else 500, "start_level": 0}
+    known = {key: value for key, value in native.items() if key not in RESERVED} | protocol
+    for key, value in options.items():
+        if key not in known:
+            near = difflib.get_close_matches(key, known, n=1)
+            hint = f"Did you mean {near[0]}?" if near else f"It has: {', '.join(sorted(known))}."
+            raise EnvError(f"{task.name} has no env_options.{key}. {hint}")
+        try:
+            protocol[key] = TypeAdapter(RANGES.get(key, type(known[key]))).validate_python(value)
+        except ValidationError as error:
+            raise EnvError(f"env_options.{key}={value}: {error.errors()[0]['msg']}.") from None
+    return protocol
+
+
+def evaluation_protocol(task: Task, protocol: dict[str, Any]) -> dict[str, Any]:
+    """Whole games and, on Procgen, only levels that training never sees."""
+    if task.suite == "atari":
+        return protocol | {"episodic_life": False}
+    if task.suite == "procgen" and protocol["num_levels"]:
+        unseen = protocol["start_level"] + protocol["num_levels"]
+        return protocol | {"start_level": unseen, "num_levels": 2**30}
+    return protocol

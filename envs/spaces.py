@@ -1,0 +1,97 @@
+"""Translation between Gymnasium's spaces and the arrays that agents see and choose."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from envs.interface import EnvError, Part, Spec
+
+SMALLEST_IMAGE = 16  # A grid with a shorter side is read as a vector.
+
+Encoder = Callable[[Any], np.ndarray]
+
+
+class Spaces:
+    """Turns a batch of observations into a frame, and an agent's actions into the env's.
+
+    A frame is each image, channels first, and then one vector that holds everything else.
+    """
+
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
+        self._leaves = [(path, _encoder(leaf)) for path, leaf in _leaves(observation_space)]
+        if not isinstance(action_space, spaces.Discrete | spaces.Box):
+            raise EnvError(
+                f"No algorithm serves the action space {action_space}. "
+                "Wrap the env so that its actions are Discrete or a Box."
+            )
+        self._observation_space, self._action_space = observation_space, action_space
+        if isinstance(action_space, spaces.Box):
+            bounded = action_space.bounded_below & action_space.bounded_above
+            low = np.where(bounded, action_space.low, -1)
+            high = np.where(bounded, action_space.high, 1)
+            self._centre, self._radius = (high + low) / 2, (high - low) / 2
+
+    def spec(self, stack: int, time_limit: int | None) -> Spec:
+        frame = self.encode(self._observation_space.sample(), batched=False)
+        parts = tuple(Part(part.shape[1:], part.dtype.name) for part in frame)
+        if isinstance(self._action_space, spaces.Discrete):
+            return Spec(parts, stack, int(self._action_space.n), False, time_limit)
+        return Spec(parts, stack, self._centre.size, True, time_limit)
+
+    def encode(self, observation: Any, batched: bool = True) -> tuple[np.ndarray, ...]:
+        images, vectors = list[np.ndarray](), list[np.ndarray]()
+        for path, encode in self._leaves:
+            leaf = observation
+            for key in path:
+                leaf = leaf[key]
+            part = encode(leaf if batched else np.asarray(leaf)[None])
+            (images if part.ndim == 4 else vectors).append(part)
+        return (*images, *(vectors if len(vectors) < 2 else [np.concatenate(vectors, axis=1)]))
+
+    def decode(self, action: np.ndarray) -> np.ndarray:
+        """EnvPool checks no action, and a bad one makes it read out of bounds."""
+        space = self._action_space
+        if isinstance(space, spaces.Discrete):
+            if action.dtype.kind not in "iu" or action.astype(np.uint64).max() >= space.n:
+                raise EnvError(f"Actions must be integers from 0 to {space.n - 1}, not {action}.")
+            return action + space.start if space.start else action
+        if not np.isfinite(action).all():
+            raise EnvError("The policy chose a non-finite action. Try a lower learning_rate.")
+        scaled = self._centre + self._radius * action.reshape(len(action), *space.shape)
+        return np.clip(scaled, space.low, space.high).astype(space.dtype)
+
+
+def _leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, child in children:
+            yield from _leaves(child, (*path, key))
+    else:
+        yield path, space
+
+
+def _encoder(space: Space) -> Encoder:
+    if isinstance(space, spaces.Discrete):
+        return _one_hot(np.ravel(space.n), np.ravel(space.start))
+    if isinstance(space, spaces.MultiDiscrete):
+        return _one_hot(space.nvec.ravel(), space.start.ravel())
+    if not isinstance(space, spaces.Box | spaces.MultiBinary):
+        raise EnvError(
+            f"The observation space {space} is not served. Wrap the env so that it uses Box, "
+            "Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
+        )
+    shape, dtype = space.shape, np.uint8 if space.dtype == np.uint8 else np.float32
+    if len(shape) == 2 and dtype == np.uint8 and min(shape) >= SMALLEST_IMAGE:
+        return lambda image: np.asarray(image, dtype)[:, None]
+    if len(shape) == 3 and sorted(shape)[1] >= SMALLEST_IMAGE:
+        order = (0, 1, 2, 3) if shape[0] < shape[2] else (0, 3, 1, 2)
+        return lambda image: np.ascontiguousarray(np.transpose(image, order), dtype)
+    return lambda array: np.asarray(array, np.float32).reshape(len(array), -1)
+
+
+def _one_hot(sizes: np.ndarray, starts: np.ndarray) -> Encoder:
+    component = np.repeat(np.arange(len(sizes)), sizes)
+    value = np.concatenate([start + np.arange(n) for start, n in zip(starts, sizes, strict=True)])
+    return lambda index: (np.reshape(index, (len(index), -1))[:, component] == value).astype("f")

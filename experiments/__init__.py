@@ -1,0 +1,1 @@
+"""Programs that use runs or time them."""

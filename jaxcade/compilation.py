@@ -1,0 +1,63 @@
+"""`jax.jit` for functions of a config, and the cache that keeps their code between runs."""
+
+import functools
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import jax
+import platformdirs
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+DETERMINISTIC = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+COMPILE_EVENTS = ("/jaxpr_to_mlir_module_duration", "/backend_compile_duration")
+
+_compile_seconds = 0.0
+
+
+def compiled(
+    *, donate: tuple[str, ...] = (), static: tuple[str, ...] = ()
+) -> Callable[[FunctionT], FunctionT]:
+    """Compiles `function(config, ...)` once for all the seeds of an experiment.
+
+    Inside it the config is a constant, whose `seed` and operational settings are None. Arguments
+    named in `donate` are updated in place, so the caller must not use them again.
+    """
+
+    def decorate(function: FunctionT) -> FunctionT:
+        names = {"static_argnames": ("config", *static), "donate_argnames": donate}
+        jit = functools.partial(jax.jit, function, **names)
+        variants = {False: jit(), True: jit(compiler_options=DETERMINISTIC)}
+
+        @functools.wraps(function)
+        def call(config: Any, *args: Any, **kwargs: Any) -> Any:
+            return variants[bool(config.deterministic)](config.for_compiler, *args, **kwargs)
+
+        return cast(FunctionT, call)
+
+    return decorate
+
+
+def use_persistent_cache() -> None:
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = Path(platformdirs.user_cache_dir("jaxcade"))
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+
+
+def working_clock() -> float:
+    """Seconds on a clock that stands still while XLA compiles."""
+    return time.perf_counter() - _compile_seconds
+
+
+def _count(event: str, duration_secs: float, **_: Any) -> None:
+    global _compile_seconds
+    if event.endswith(COMPILE_EVENTS):
+        _compile_seconds += duration_secs
+
+
+jax.monitoring.register_event_duration_secs_listener(_count)

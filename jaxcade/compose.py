@@ -1,0 +1,123 @@
+"""Layers a config: dataclass < the env's family < preset < what the user gave."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import conf
+import envs
+from jaxcade.algorithm import find_algorithm, name_of, serving
+from jaxcade.config import ConfigT, RunConfig, build, to_dict
+from jaxcade.errors import RunError
+
+CONF = Path(conf.__file__).parent
+
+
+def load_config(algorithm: str, *overrides: str) -> Any:
+    """The config that `python algos/<algorithm>.py <overrides>` would run."""
+    given = OmegaConf.create()
+    try:
+        for override in OverridesParser.create().parse_overrides(list(overrides)):
+            if override.is_sweep_override():
+                raise RunError(f"{override.input_line} is a sweep. Load one config for each value.")
+            OmegaConf.update(given, override.key_or_group, override.value())
+    except HydraException as error:
+        raise RunError(unreadable_override(error)) from None
+    return compose(find_algorithm(algorithm).Config, given)
+
+
+def unreadable_override(error: Exception) -> str:
+    return (
+        f"Hydra cannot read an override: {str(error).splitlines()[0]}\n"
+        "Write key=value, and quote a value with unusual characters: \"run_dir='my café'\"."
+    )
+
+
+def compose(config_type: type[ConfigT], given: DictConfig) -> ConfigT:
+    defaults = dataclasses.asdict(config_type())
+
+    def layered(*layers: Any) -> ConfigT:
+        try:
+            merged = OmegaConf.to_container(OmegaConf.merge(defaults, *layers, given), resolve=True)
+        except (OmegaConfBaseException, TypeError) as error:
+            raise RunError(f"The settings do not compose: {error}") from None
+        return build(config_type, merged)  # type: ignore[arg-type]
+
+    first = layered()
+    family = envs.describe(first.env, first.env_options).family
+    by_family = _read(_recipe_paths(config_type, "{}.yaml")[0]).get(family) or {}
+    preset = _preset(config_type, first.preset, family) if first.preset else {}
+    return complete(layered(by_family, preset, {"env_options": envs.implied_options(first.env)}))
+
+
+def complete(config: ConfigT) -> ConfigT:
+    """Checks a config against its env, and spells out every value that is left to be derived."""
+    config = build(type(config), dataclasses.asdict(config))
+    env = envs.describe(config.env, config.env_options)
+    kind = "continuous" if env.spec.continuous else "discrete"
+    if kind not in config.action_spaces:
+        raise RunError(
+            f"{env.name} has {kind} actions, which {name_of(type(config))} cannot serve. "
+            f"These can: {', '.join(serving(kind))}."
+        )
+    if config.network != "mlp" and all(len(part.shape) < 3 for part in env.spec.frame):
+        raise RunError(f"network={config.network} needs images, which {env.name} lacks. Use mlp.")
+    config.check()
+    mode = config.wandb.mode or os.environ.get("WANDB_MODE", "offline")
+    settings = to_dict(config) | {
+        "env": env.name,
+        "env_options": env.protocol,
+        "hidden": config.hidden_sizes,
+        "init_from": config.init_from and str(Path(config.init_from).expanduser().resolve()),
+        "wandb": dataclasses.asdict(config.wandb) | {"mode": mode},
+    }
+    return build(type(config), settings)
+
+
+def presets(config_type: type[RunConfig]) -> dict[str, Path]:
+    folders = reversed(_recipe_paths(config_type, "preset/{}"))
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
+
+
+def _recipe_paths(config_type: type[RunConfig], pattern: str) -> list[Path]:
+    """A copied algorithm uses its own YAML where it has some, and else its original's."""
+    paths = (CONF / pattern.format(name) for name in (name_of(config_type), config_type.recipes))
+    return [path for path in paths if path.exists()]
+
+
+def _preset(config_type: type[RunConfig], name: str, family: str) -> DictConfig:
+    known = presets(config_type)
+    path = Path(name) if name.endswith((".yaml", ".yml")) else known.get(name.lower())
+    if path is None:
+        raise RunError(
+            f"{name_of(config_type)} has no preset {name!r}. "
+            f"Use {' or '.join([*known, 'the path of a YAML file'])}."
+        )
+    settings = _read(path)
+    families = settings.pop("families", None)
+    if families is not None and family not in families:
+        raise RunError(
+            f"preset={name} is for {', '.join(families)} envs, not for {family} ones. "
+            "Leave it out to get the family's defaults."
+        )
+    if "env" in settings:
+        raise RunError(f"The preset {path} names an env. Give env= on the command line instead.")
+    return settings
+
+
+def _read(path: Path) -> DictConfig:
+    try:
+        with path.open("rb") as file:
+            settings = OmegaConf.load(file)
+    except (OSError, yaml.YAMLError) as error:
+        raise RunError(f"Cannot read {path} as UTF-8 YAML: {error}") from None
+    if not isinstance(settings, DictConfig):
+        raise RunError(f"{path} must hold lines of the form `key: value`.")
+    return settings

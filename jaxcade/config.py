@@ -1,0 +1,168 @@
+"""The settings that every algorithm has, and the checking of any algorithm's settings."""
+
+import dataclasses
+import difflib
+import functools
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from jaxcade.errors import RunError
+from networks.torsos import HIDDEN, ActivationName, TorsoName
+
+Count = Annotated[int, Field(ge=1, le=2 * 10**9)]  # Steps are counted in 32 bits on the device.
+Natural = Annotated[int, Field(ge=0, le=2**32 - 1)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+
+
+def operational(default: Any = dataclasses.MISSING, **kwargs: Any) -> Any:
+    """A setting that leaves learning alone: no part of a run's identity, and free to change."""
+    return field(default=default, metadata={"operational": True}, **kwargs)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: Natural = 10  # Whole games, on envs and seeds of their own; 0 turns evaluation off.
+    every_steps: Natural = 250_000  # 0 evaluates at the end only.
+    greedy: bool = False  # Take the best action instead of sampling one.
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    every_seconds: Weight = 120.0
+
+
+@dataclass(frozen=True)
+class Log:
+    every_steps: Count = 4096  # The distance between rows of metrics.
+    tensorboard: bool = True
+
+
+@dataclass(frozen=True)
+class Wandb:
+    mode: Literal["offline", "online", "disabled"] | None = None  # Null: WANDB_MODE, else offline.
+    project: Text = "jaxcade"
+    entity: Text | None = None
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    """Each algorithm's `Config` adds its own settings to these."""
+
+    __pydantic_config__ = ConfigDict(
+        extra="forbid", allow_inf_nan=False, revalidate_instances="always"
+    )
+    recipes: ClassVar[str]  # conf/<recipes>.yaml and conf/preset/<recipes>/ serve this config.
+    action_spaces: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
+
+    env: Text = "SpaceInvaders"  # An EnvPool game, gymnasium:ID or gymnasium:module:ID.
+    env_options: dict[str, Any] = field(default_factory=dict, hash=False)  # The env's protocol.
+    preset: Text | None = operational(None)  # A named set of settings.
+    seed: Natural = 0
+    total_steps: Count = 10_000_000  # Agent steps, summed over envs; the horizon of schedules.
+    num_envs: Count = 8
+    rollout_steps: Count = 128  # Steps of each env between two rounds of learning.
+    gamma: Fraction = 0.99  # The discount.
+    init_from: Text | None = None  # A run folder whose last weights this run starts from.
+
+    network: TorsoName = "nature"
+    width: Positive = 1.0  # Scales the channels and units of every layer.
+    hidden: tuple[Count, ...] | None = None  # The dense layers; null means the network's own.
+    activation: ActivationName = "relu"
+    normalize_observations: bool = False  # By their running mean and deviation.
+
+    stop_step: Count | None = operational(None)  # Stop here, resumably.
+    stop_return: float | None = operational(None)  # Stop once 20 games or an evaluation reach it.
+    runs_root: Text = operational("runs")
+    run_dir: Text | None = operational(None)  # Null derives the folder from the settings.
+    resume: Literal["auto", "continue", "fresh"] | None = operational(None)  # See docs/runs.md.
+    deterministic: bool = operational(False)  # Ask a GPU for repeatable results, at some speed.
+    eval: Evaluation = operational(default_factory=Evaluation)
+    checkpoint: Checkpoint = operational(default_factory=Checkpoint)
+    log: Log = operational(default_factory=Log)
+    wandb: Wandb = operational(default_factory=Wandb)
+
+    def check(self) -> None:
+        """Raises `RunError` if settings contradict each other."""
+
+    @property
+    def rollout_size(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    @property
+    def hidden_sizes(self) -> tuple[int, ...]:
+        return HIDDEN[self.network] if self.hidden is None else self.hidden
+
+    @functools.cached_property
+    def for_compiler(self) -> Self:
+        """Without what differs between the seeds of an experiment, so that they share code."""
+        return dataclasses.replace(self, **dict.fromkeys([*operational_keys(self), "seed"]))  # type: ignore[arg-type]
+
+
+ConfigT = TypeVar("ConfigT", bound=RunConfig)
+
+
+def operational_keys(config: RunConfig) -> list[str]:
+    return [item.name for item in dataclasses.fields(config) if item.metadata.get("operational")]
+
+
+def to_dict(config: RunConfig) -> dict[str, Any]:
+    """Plain dicts and lists, as a YAML or JSON file gives them back."""
+    return json.loads(json.dumps(dataclasses.asdict(config)))
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Pairs of a dotted key and its value."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def learning_settings(config: RunConfig) -> dict[str, Any]:
+    ignored = operational_keys(config)
+    return {key: value for key, value in to_dict(config).items() if key not in ignored}
+
+
+def experiment_id(config: RunConfig) -> str:
+    """A hash that the seeds of one experiment share."""
+    settings = learning_settings(config) | {"seed": None}
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def require_divisible(config: RunConfig, size: int, what: str, key: str) -> None:
+    """Refuses a batch size, `config.<key>`, that does not divide `size`."""
+    value = getattr(config, key)
+    if size % value:
+        fitting = next(divisor for divisor in range(min(value, size), 0, -1) if size % divisor == 0)
+        raise RunError(f"{key}={value} does not divide {what} = {size}. Try {key}={fitting}.")
+
+
+def build(config_type: type[ConfigT], settings: Mapping[str, Any]) -> ConfigT:
+    """A config from plain values, converted to the declared types and held to their ranges."""
+    try:
+        return _adapter(config_type).validate_python(settings)
+    except ValidationError as error:
+        raise RunError("\n".join(_explain(config_type, item) for item in error.errors())) from None
+
+
+@functools.cache
+def _adapter(config_type: type) -> TypeAdapter:
+    return TypeAdapter(config_type)
+
+
+def _explain(config_type: type[RunConfig], problem: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] != "unexpected_keyword_argument":
+        return f"{key}={problem['input']}: {problem['msg']}."
+    typed = next(flatten({key: problem["input"]}), (key,))[0]
+    near = difflib.get_close_matches(typed, dict(flatten(to_dict(config_type()))), n=1)
+    return f"Unknown setting {typed}. " + (f"Did you mean {near[0]}?" if near else "See --help.")

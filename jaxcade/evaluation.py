@@ -1,0 +1,41 @@
+"""Whole, unclipped games on envs and seeds that training never uses."""
+
+from collections.abc import Callable
+
+from envs import EnvError
+from jaxcade.collector import Act, Collector
+from jaxcade.config import RunConfig
+from jaxcade.model import Model
+
+MOST_ENVS = 16
+LONGEST_GAME = 100_000  # For envs without a time limit of their own.
+
+
+def evaluate(
+    config: RunConfig,
+    act: Act,
+    policy: Model,
+    episodes: int,
+    greedy: bool,
+    on_step: Callable[[], None] | None = None,
+) -> list[float]:
+    """The scores of `episodes` games. The same policy and seed give the same games.
+
+    Each env owes a fixed share of them: taking the first games to end would favour short ones.
+    """
+    count = min(episodes, MOST_ENVS)
+    quotas = [len(range(env, episodes, count)) for env in range(count)]
+    scores: list[list[float]] = [[] for _ in quotas]
+    with Collector(config, act, evaluation_envs=count, greedy=greedy) as collector:
+        limit = count * max(quotas) * 2 * (collector.spec.time_limit or LONGEST_GAME)
+        while any(len(played) < quota for played, quota in zip(scores, quotas, strict=True)):
+            if collector.step > limit:
+                raise EnvError(
+                    f"A game of {config.env} does not end, so it cannot be scored. "
+                    "Set env_options.max_episode_steps, or eval.episodes=0."
+                )
+            collector.collect(policy, on_step)
+            for game in collector.games:
+                scores[game.env].append(game.score)
+            collector.games.clear()
+    return [score for played, quota in zip(scores, quotas, strict=True) for score in played[:quota]]

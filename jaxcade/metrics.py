@@ -1,0 +1,67 @@
+"""metrics.jsonl: rows that average whatever was measured since the row before."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxcade.checkpoints import NonFiniteError
+
+Row = dict[str, float]
+
+
+def read_rows(folder: Path) -> list[Row]:
+    """All whole rows. A run that is live or was killed may end in half of one."""
+    path = folder / "metrics.jsonl"
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return json.loads(b"[" + b",".join(lines) + b"]")
+
+
+class MetricsLog:
+    """Values stay on the device until a row or a checkpoint needs them."""
+
+    def __init__(self, folder: Path, saved: dict[str, Any] | None = None) -> None:
+        saved = saved or {"size": 0, "step": 0, "sums": {}}
+        self._path = folder / "metrics.jsonl"
+        self._path.touch()
+        # Rows past the checkpoint describe training that is lost, and will be redone.
+        whole = self._path.read_bytes()[: saved["size"]].rfind(b"\n") + 1
+        os.truncate(self._path, whole)
+        self.step: int = saved["step"]  # Of the last row.
+        self._sums: dict[str, tuple[float, int]] = saved["sums"]
+        self._unfetched: list[Mapping[str, Any]] = []
+
+    def state(self) -> dict[str, Any]:
+        self.fetch()
+        with self._path.open("ab") as file:
+            os.fsync(file.fileno())
+        return {"size": self._path.stat().st_size, "step": self.step, "sums": self._sums}
+
+    def add(self, metrics: Mapping[str, Any]) -> None:
+        self._unfetched.append(metrics)
+
+    def fetch(self) -> None:
+        """Raises `NonFiniteError` if learning has diverged."""
+        with jax.transfer_guard_device_to_host("allow"):
+            for metrics in self._unfetched:
+                for name, array in metrics.items():
+                    if not math.isfinite(value := float(array)):
+                        raise NonFiniteError(f"{name} is {value}")
+                    total, count = self._sums.get(name, (0.0, 0))
+                    self._sums[name] = total + value, count + 1
+        self._unfetched.clear()
+
+    def write(self, step: int, exact: Mapping[str, float | None]) -> Row:
+        self.fetch()
+        means = {name: total / count for name, (total, count) in sorted(self._sums.items())}
+        games = {"episodes": self._sums.get("episode_return", (0, 0))[1]}
+        row = {"step": step, **exact, **games, **means}
+        present = {name: value for name, value in row.items() if value is not None}
+        with self._path.open("a") as file:
+            file.write(json.dumps(present) + "\n")
+        self.step, self._sums = step, {}
+        return present

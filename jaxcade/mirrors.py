@@ -1,0 +1,97 @@
+"""Copies of the metrics for TensorBoard and W&B. Their failures never cost the run."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from jaxcade.config import RunConfig, experiment_id, to_dict
+from jaxcade.metrics import Row
+from jaxcade.progress import say
+
+
+class TensorBoard:
+    def __init__(self, config: RunConfig, folder: Path, summary: dict[str, Any]) -> None:
+        from tensorboardX import SummaryWriter
+
+        # Hides the events that a killed process wrote past its last checkpoint.
+        self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=summary["step"] + 1)
+
+    def log(self, row: Row) -> None:
+        for name in row.keys() - {"step"}:
+            self._writer.add_scalar(name, row[name], row["step"])
+
+    def close(self, summary: dict[str, Any]) -> None:
+        self._writer.close()
+
+
+class Wandb:
+    def __init__(self, config: RunConfig, folder: Path, summary: dict[str, Any]) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        online = config.wandb.mode == "online"
+        if online and not wandb.login(prompt=False):
+            raise RuntimeError("no API key; run `wandb login`, then sync or resume")
+        group = f"{summary['algorithm']}-{config.env}-{experiment_id(config)}"
+        self._run = wandb.init(
+            mode=config.wandb.mode,
+            project=config.wandb.project,
+            entity=config.wandb.entity,
+            dir=folder,
+            id=summary["id"],
+            resume="allow" if online else None,
+            group=group,
+            name=f"{group}-{folder.name}",
+            config=to_dict(config) | {"algorithm": summary["algorithm"]},
+            reinit="create_new",
+            # The system monitor can query a cloud's metadata service.
+            settings=wandb.Settings(
+                silent=True,
+                console="off",
+                x_disable_stats=True,
+                x_disable_meta=True,
+                x_disable_machine_info=True,
+                x_save_requirements=False,
+            ),
+        )
+        # W&B's own step cannot go back, as ours does after a kill.
+        self._run.define_metric("*", step_metric="step")
+
+    def log(self, row: Row) -> None:
+        self._run.log(row)
+
+    def close(self, summary: dict[str, Any]) -> None:
+        self._run.summary.update({key: summary[key] for key in ("status", "train_return")})
+        self._run.finish(exit_code=int(summary["status"] == "failed"))
+
+
+class Mirrors:
+    """Works on a thread of its own, as the two libraries take seconds to import and start."""
+
+    def __init__(self, config: RunConfig, folder: Path, summary: dict[str, Any]) -> None:
+        wanted = {TensorBoard: config.log.tensorboard, Wandb: config.wandb.mode != "disabled"}
+        self._kinds = [kind for kind, on in wanted.items() if on]
+        self._open: dict[type, Any] = {}
+        self._thread = ThreadPoolExecutor(1, "mirrors")
+        start = dict(summary)
+        self._each(lambda kind: self._open.update({kind: kind(config, folder, start)}))
+
+    def log(self, row: Row) -> None:
+        self._each(lambda kind: self._open[kind].log(row))
+
+    def close(self, summary: dict[str, Any]) -> None:
+        self._each(lambda kind: self._open[kind].close(summary))
+        self._thread.shutdown()
+
+    def _each(self, action: Callable[[type], None]) -> None:
+        def attempt() -> None:
+            for kind in list(self._kinds):
+                try:
+                    action(kind)
+                except Exception as error:
+                    self._kinds.remove(kind)
+                    say(f"{kind.__name__} failed, and training goes on without it: {error}")
+
+        self._thread.submit(attempt)

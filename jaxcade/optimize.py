@@ -1,0 +1,108 @@
+"""Gradients, optimiser steps and shuffled minibatches."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxcade.model import Model
+from jaxcade.normalize import masked_mean
+
+Metrics = dict[str, Array]
+Loss = Callable[[Model, Any], tuple[Array, Metrics]]  # Both with one value for each sample.
+CarryT = TypeVar("CarryT")
+
+CPU_PIECE = 64  # Images a CPU differentiates at once, so that their patches stay in its cache.
+
+
+def gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
+    """The gradient of sum(weight * loss), and each sample's metrics with its "loss"."""
+
+    def weighted(params: Any, batch: Any, weight: Array) -> tuple[Array, Metrics]:
+        losses, metrics = loss(model.with_params(params), batch)
+        return (weight * losses).sum(), {"loss": losses, **metrics}
+
+    def add_piece(total: Any, piece: tuple[Any, Array]) -> tuple[Any, Metrics]:
+        grads, metrics = jax.grad(weighted, has_aux=True)(model.params, *piece)
+        return optax.tree.add(total, grads), metrics
+
+    pieces = _pieces(batch, len(weight))
+    if pieces == 1:
+        return jax.grad(weighted, has_aux=True)(model.params, batch, weight)
+    split = jax.tree.map(lambda x: x.reshape(pieces, -1, *x.shape[1:]), (batch, weight))
+    grads, metrics = jax.lax.scan(add_piece, optax.tree.zeros_like(model.params), split)
+    return grads, jax.tree.map(jnp.ravel, metrics)
+
+
+def _pieces(batch: Any, size: int) -> int:
+    if jax.default_backend() != "cpu" or all(x.ndim < 4 for x in jax.tree.leaves(batch)):
+        return 1
+    return next(count for count in range(-(-size // CPU_PIECE), size + 1) if size % count == 0)
+
+
+def make_optimizer(name: str, eps: float, max_grad_norm: float | None) -> Any:
+    """The direction of a step. `apply_gradient` scales it, so that schedules follow agent steps."""
+    rules = {
+        "adam": optax.scale_by_adam(eps=eps),
+        "rmsprop": optax.scale_by_rms(decay=0.99, eps=eps, eps_in_sqrt=False),
+    }
+    clip = optax.clip_by_global_norm(max_grad_norm) if max_grad_norm else optax.identity()
+    return optax.chain(clip, rules[name])
+
+
+def apply_gradient(
+    optimizer: Any, model: Model, opt_state: Any, grads: Any, rate: Array | float
+) -> tuple[Model, Any]:
+    direction, opt_state = optimizer.update(grads, opt_state)
+    return model.with_params(optax.tree.add_scale(model.params, -rate, direction)), opt_state
+
+
+def descend(
+    loss: Loss, optimizer: Any, learner: tuple[Model, Any], batch: Any, rate: Array | float
+) -> tuple[tuple[Model, Any], Metrics]:
+    """Steps a model and its optimiser's state on the mean loss over `batch.valid`."""
+    model, opt_state = learner
+    grads, metrics = gradient(loss, model, batch, batch.valid / jnp.maximum(batch.valid.sum(), 1))
+    means = {name: masked_mean(values, batch.valid) for name, values in metrics.items()}
+    learner = apply_gradient(optimizer, model, opt_state, grads, rate)
+    return learner, means | {"grad_norm": optax.tree.norm(grads)}
+
+
+def run_epochs(
+    step: Callable[[CarryT, Array], tuple[CarryT, Metrics]],
+    carry: CarryT,
+    key: Array,
+    *,
+    samples: int,
+    epochs: int,
+    minibatch_size: int,
+    stop: Callable[[Metrics], Array] | None = None,
+) -> tuple[CarryT, Metrics]:
+    """Calls `step(carry, indices)` on shuffled minibatches, and averages its metrics.
+
+    The first minibatch whose metrics make `stop` true is the last.
+    """
+    shuffle = jax.vmap(lambda key: jax.random.permutation(key, samples))
+    order = shuffle(jax.random.split(key, epochs)).reshape(-1, minibatch_size)
+    if stop is None:
+        carry, metrics = jax.lax.scan(step, carry, order)
+        return carry, jax.tree.map(jnp.mean, metrics)
+
+    def one_more(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        done, _, carry, total = loop
+        carry, metrics = step(carry, order[done])
+        return done + 1, stop(metrics), carry, optax.tree.add(total, metrics)
+
+    nothing = optax.tree.zeros_like(jax.eval_shape(step, carry, order[0])[1])
+    done, _, carry, total = jax.lax.while_loop(
+        lambda loop: (loop[0] < len(order)) & ~loop[1], one_more, (0, False, carry, nothing)
+    )
+    return carry, optax.tree.scale(1 / done, total) | {"minibatches": done}
+
+
+def linear(start: float, end: float, step: Array, steps: int) -> Array:
+    """From `start` at step 0 to `end` at `steps`, where it stays."""
+    return end + (start - end) * jnp.maximum(steps - step, 0) / steps

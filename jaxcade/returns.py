@@ -1,0 +1,38 @@
+"""Estimates of the return, over rollouts of shape [T, N]."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcade.normalize import masked_variance
+from jaxcade.rollout import Rollout
+
+
+def discounted_sums(x: Array, discount: Array) -> Array:
+    """y[t] = x[t] + discount[t] * y[t + 1], with nothing after the last row."""
+
+    def step(following: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = row[0] + row[1] * following
+        return total, total
+
+    return jax.lax.scan(step, jnp.zeros_like(x[0]), (x, discount), reverse=True)[1]
+
+
+def gae(rollout: Rollout, value: Array, gamma: float, lambda_: float) -> Array:
+    """Generalised advantage estimates (Schulman et al., 2016), from the values of rows 0 to T.
+
+    A[t] = delta[t] + gamma * lambda * A[t+1], with delta[t] = r[t] + gamma * V[t+1] - V[t].
+    The sum stops at an episode's end. Only termination zeroes V[t+1]: after a truncation, row t+1
+    holds the episode's true last observation.
+    """
+    chex.assert_equal_shape([rollout.reward, value[1:]])
+    delta = rollout.reward + gamma * jnp.where(rollout.terminated, 0, value[1:]) - value[:-1]
+    goes_on = rollout.valid & ~rollout.terminated & ~rollout.truncated
+    return discounted_sums(jnp.where(rollout.valid, delta, 0), gamma * lambda_ * goes_on)
+
+
+def explained_variance(value: Array, target: Array, valid: Array) -> Array:
+    """1 - Var(target - value) / Var(target), or 0 if the targets do not vary."""
+    total = masked_variance(target, valid)
+    return jnp.where(total > 0, 1 - masked_variance(target - value, valid) / total, 0)

@@ -1,0 +1,1 @@
+"""Flax torsos, heads and layers. They know no algorithm and no environment."""

@@ -1,0 +1,98 @@
+"""Convolution and pooling, in the form that is fastest on each platform.
+
+XLA's CPU backend is slow at strided convolutions, and over ten times slower at a convolution's
+gradient inside a loop. On a CPU, strides are therefore folded into the channels and gradients are
+plain matrix products. The parameters are the same everywhere.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array, lax
+
+
+class Conv(nnx.Module):
+    """A square convolution over `[batch, height, width, channels]`."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        stride: int = 1,
+        padding: int = 0,
+        *,
+        init: nnx.Initializer,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.kernel = nnx.Param(init(rngs.params(), (size, size, inputs, outputs)))
+        self.bias = nnx.Param(jnp.zeros(outputs))
+        self.stride, self.padding = stride, padding
+
+    def __call__(self, x: Array) -> Array:
+        x = jnp.pad(x, ((0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)))
+        form = cpu_conv if jax.default_backend() == "cpu" else plain_conv
+        return form(x, self.kernel[...], self.stride) + self.bias[...]
+
+
+def plain_conv(x: Array, kernel: Array, stride: int = 1) -> Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layout)
+
+
+def cpu_conv(x: Array, kernel: Array, stride: int) -> Array:
+    """`plain_conv`, for kernels whose size is a multiple of the stride."""
+    kernel = jnp.moveaxis(_space_to_depth(jnp.moveaxis(kernel, -1, 0), stride), 0, -1)
+    return _unit_stride_conv(_space_to_depth(x, stride), kernel)
+
+
+def max_pool(x: Array) -> Array:
+    """The maximum over 3x3 windows at stride 2, with one pixel of padding.
+
+    Written with slices, as the gradient of `lax.reduce_window` is a serial loop on a CPU.
+    """
+    for axis in (1, 2):
+        size = x.shape[axis]
+        padding = [(1, 1) if other == axis else (0, 0) for other in range(x.ndim)]
+        x = jnp.pad(x, padding, constant_values=-jnp.inf)
+        left, middle, right = (lax.slice_in_dim(x, i, i + size, 2, axis) for i in range(3))
+        x = jnp.maximum(jnp.maximum(left, middle), right)
+    return x
+
+
+def _space_to_depth(x: Array, block: int) -> Array:
+    batch, height, width, channels = x.shape
+    rows, columns = height // block, width // block
+    x = x[:, : rows * block, : columns * block]
+    x = x.reshape(batch, rows, block, columns, block, channels).transpose(0, 1, 3, 2, 4, 5)
+    return x.reshape(batch, rows, columns, -1)
+
+
+def _patches(x: Array, size: int) -> Array:
+    rows, columns = x.shape[1] - size + 1, x.shape[2] - size + 1
+    taps = [x[:, i : i + rows, j : j + columns] for i in range(size) for j in range(size)]
+    return jnp.concatenate(taps, axis=-1)
+
+
+@jax.custom_vjp
+def _unit_stride_conv(x: Array, kernel: Array) -> Array:
+    return plain_conv(x, kernel)
+
+
+def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    patches = _patches(x, len(kernel))
+    y = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
+    return y.reshape(*patches.shape[:-1], -1), (x, patches, kernel)
+
+
+def _backward(saved: tuple[Array, Array, Array], dy: Array) -> tuple[Array, Array]:
+    x, patches, kernel = saved
+    dy = dy.reshape(-1, dy.shape[-1])
+    # Transposing the small factor is twice as fast; the barrier stops XLA from undoing that.
+    dkernel = lax.optimization_barrier(dy.T @ patches.reshape(len(dy), -1)).T
+    dpatches = (dy @ kernel.reshape(-1, dy.shape[-1]).T).reshape(patches.shape)
+    (dx,) = jax.vjp(lambda x: _patches(x, len(kernel)), x)[1](dpatches)
+    return dx, dkernel.reshape(kernel.shape)
+
+
+_unit_stride_conv.defvjp(_forward, _backward)
