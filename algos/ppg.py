@@ -46,7 +46,7 @@ class Config(ppo.Config):
     separate_critic: bool = False  # True: two networks. False: one, with a detached value head.
 
     epochs: Count = 2  # Of the policy, over each rollout.
-    minibatch_size: Count = 128  # Of the policy.
+    minibatch_size: Count | None = 128  # Of the policy.
     value_epochs: Count = 1  # Of the value function, over each rollout.
     value_minibatch_size: Count = 128
     phase_rollouts: Count = 8  # Rollouts between two auxiliary phases.

@@ -29,7 +29,7 @@ class Config(RunConfig):
     recipes: ClassVar[str] = "ppo"
 
     epochs: Count = 4  # Passes over each rollout.
-    minibatch_size: Count = 256
+    minibatch_size: Count | None = 256  # Null is the whole rollout.
     learning_rate: Positive = 2.5e-4
     anneal: bool = True  # Lower the rate linearly, to 0 at total_steps.
     optimizer: Literal["adam", "rmsprop"] = "adam"
@@ -47,7 +47,7 @@ class Config(RunConfig):
 
     def check(self) -> None:
         require_divisible(self, self.rollout_size, "num_envs x rollout_steps", "minibatch_size")
-        if self.normalize_advantages and self.minibatch_size == 1:
+        if self.normalize_advantages and (self.minibatch_size or self.rollout_size) == 1:
             raise RunError("One advantage normalises to 0. Set normalize_advantages=false.")
 
 
@@ -176,7 +176,7 @@ def optimize(
         key,
         samples=config.rollout_size,
         epochs=config.epochs,
-        minibatch_size=config.minibatch_size,
+        minibatch_size=config.minibatch_size or config.rollout_size,
         stop=(lambda metrics: metrics["kl"] > config.target_kl) if config.target_kl else None,
     )
     fit = explained_variance(samples.value, samples.target, samples.valid)

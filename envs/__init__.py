@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from envs.gym import PREFIX, GymEnv
 from envs.interface import Env, EnvError, Part, Spec, Step
-from envs.names import find_task
+from envs.karpathy import KarpathyPong
+from envs.names import Task, find_task
 from envs.pool import AtariEnv, PoolEnv
 from envs.protocol import STICKY, evaluation_protocol, full_protocol
 from envs.spaces import Spaces
@@ -27,15 +29,20 @@ class Description(NamedTuple):
 
 def implied_options(name: str) -> dict[str, Any]:
     """The options that a spelling brings, as `ALE/Pong-v5` brings sticky actions."""
-    return dict(STICKY) if find_task(name).sticky else {}
+    return dict(STICKY) if not _is_python(name) and find_task(name).sticky else {}
 
 
 def describe(name: str, options: dict[str, Any]) -> Description:
-    """Checks a name and its options, and says what they mean, without starting an emulator."""
+    """Checks a name and its options, and says what they mean, without starting a batch of envs."""
+    if _is_python(name):
+        own = GymEnv(name, options)
+        family = "pixels" if own.spec.has_image else "toy_text" if own.spaces.tabular else "classic"
+        return Description(own.name, family, options, own.spec, own.spaces, own.modules)
     task = find_task(name)
     protocol = full_protocol(task, implied_options(name) | options)
-    env = (AtariEnv if task.suite == "atari" else PoolEnv)(task, protocol)
-    return Description(task.name, task.suite, protocol, env.spec, env.spaces)
+    env = _pool(task, protocol)
+    family = "pixels" if task.suite == "box2d" and env.spec.has_image else task.suite
+    return Description(task.name, family, protocol, env.spec, env.spaces)
 
 
 def seeds(seed: int, count: int, *, evaluation: bool = False, step: int = 0) -> list[int]:
@@ -48,10 +55,23 @@ def make(
     name: str, options: dict[str, Any], seeds: list[int], *, cores: int, evaluation: bool = False
 ) -> Env:
     """One env for each seed."""
+    if _is_python(name):
+        own = GymEnv(name, options)
+        own.start(seeds)
+        return own
     task = find_task(name)
     protocol = full_protocol(task, implied_options(name) | options)
-    if evaluation:
-        protocol = evaluation_protocol(task, protocol)
-    env = (AtariEnv if task.suite == "atari" else PoolEnv)(task, protocol)
+    env = _pool(task, evaluation_protocol(task, protocol) if evaluation else protocol)
     env.start(seeds, threads=1 if task.suite in CHEAP else min(cores, len(seeds)))
     return env
+
+
+def _is_python(name: str) -> bool:
+    return name.lower().startswith(PREFIX)
+
+
+def _pool(task: Task, protocol: dict[str, Any]) -> PoolEnv:
+    options = {key: value for key, value in protocol.items() if key != "karpathy"}
+    if protocol.get("karpathy"):
+        return KarpathyPong(task, options)
+    return (AtariEnv if task.suite == "atari" else PoolEnv)(task, options)

@@ -32,6 +32,10 @@ class Spec:
         return tuple((self.stack * part.shape[0], *part.shape[1:]) for part in self.frame)
 
     @property
+    def has_image(self) -> bool:
+        return len(self.frame[0].shape) == 3
+
+    @property
     def frame_bytes(self) -> int:
         return sum(int(np.prod(part.shape)) * np.dtype(part.dtype).itemsize for part in self.frame)
 
@@ -58,6 +62,14 @@ def opening_step(frame: tuple[np.ndarray, ...]) -> Step:
     """The step that a reset amounts to."""
     no, zero = np.zeros(len(frame[0]), bool), np.zeros(len(frame[0]), np.float32)
     return Step(frame, ~no, zero, no, no, no, zero, no)
+
+
+def whole_game_step(
+    last: Step, frame: tuple[np.ndarray, ...], reward: Any, terminated: Any, truncated: Any
+) -> Step:
+    """The step after `last` in an env whose episodes are its games."""
+    first, game_over = last.game_over, terminated | truncated
+    return Step(frame, first, reward, terminated, truncated, ~first, reward, game_over)
 
 
 class Env(Protocol):

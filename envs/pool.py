@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from envs.interface import EnvError, Spec, Step, opening_step
+from envs.interface import EnvError, Spec, Step, opening_step, whole_game_step
 from envs.names import Task
 from envs.protocol import envpool_spec
 from envs.spaces import Spaces
@@ -49,9 +49,8 @@ class PoolEnv:
     def _translate(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> Step:
-        first, game_over = self._last.game_over, terminated | truncated
         frame = self.spaces.encode(observation)
-        return Step(frame, first, reward, terminated, truncated, ~first, reward, game_over)
+        return whole_game_step(self._last, frame, reward, terminated, truncated)
 
     def state(self) -> None:
         """EnvPool cannot save an emulator."""

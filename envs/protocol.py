@@ -22,6 +22,7 @@ ATARI = {
     "gray_scale": True,
 }
 STICKY = {"repeat_action_probability": 0.25}
+RAW_FRAMES = {"img_height": 210, "img_width": 160, "gray_scale": True, "stack_num": 1}
 NO_LIMIT = 2**31 - 1
 ADDED_TIME_LIMIT = 200  # For tasks without one, where a poor policy would never end a game.
 
@@ -58,12 +59,15 @@ def full_protocol(task: Task, options: dict[str, Any]) -> dict[str, Any]:
     limit = native["max_episode_steps"]
     protocol = {"max_episode_steps": ADDED_TIME_LIMIT if limit == NO_LIMIT else limit}
     if task.suite == "atari":
-        protocol |= ATARI
+        protocol |= ATARI | (RAW_FRAMES if options.get("karpathy") else {})
+        if options.get("karpathy") and task.name != "Pong":
+            raise EnvError(f"Karpathy's preprocessing is for Pong, not {task.name}. Use env=Pong.")
     elif task.suite == "procgen":
         # Procgen ends its games by itself and ignores a time limit.
         del native["max_episode_steps"]
         protocol = {"num_levels": 200 if "Easy" in task.id else 500, "start_level": 0}
     known = {key: value for key, value in native.items() if key not in RESERVED} | protocol
+    known |= {"karpathy": False} if task.name == "Pong" else {}
     for key, value in options.items():
         if key not in known:
             near = difflib.get_close_matches(key, known, n=1)
@@ -73,6 +77,8 @@ def full_protocol(task: Task, options: dict[str, Any]) -> dict[str, Any]:
             protocol[key] = TypeAdapter(RANGES.get(key, type(known[key]))).validate_python(value)
         except ValidationError as error:
             raise EnvError(f"env_options.{key}={value}: {error.errors()[0]['msg']}.") from None
+    if protocol.get("karpathy") and protocol | RAW_FRAMES != protocol:
+        raise EnvError(f"env_options.karpathy needs the options {RAW_FRAMES}. Leave them alone.")
     return protocol
 
 

@@ -20,7 +20,9 @@ class Spaces:
     """
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
-        self._leaves = [(path, _encoder(leaf)) for path, leaf in _leaves(observation_space)]
+        leaves = dict(_leaves(observation_space))
+        self._leaves = [(path, _encoder(leaf)) for path, leaf in leaves.items()]
+        self.tabular = not any(isinstance(leaf, spaces.Box) for leaf in leaves.values())
         if not isinstance(action_space, spaces.Discrete | spaces.Box):
             raise EnvError(
                 f"No algorithm serves the action space {action_space}. "

@@ -59,7 +59,7 @@ class Collector:
         self._config, self._act, self._greedy = config, act, greedy
         self.num_envs = evaluation_envs or config.num_envs
         self._steps = EVALUATION_ROLLOUT_STEPS if evaluation else config.rollout_steps
-        seeds = envs.seeds(config.seed, self.num_envs, evaluation=evaluation, step=step)
+        seeds = envs.seeds(config.seed, self.num_envs, evaluation=evaluation, step=0 if evaluation else step)
         self.env = envs.make(
             config.env, config.env_options, seeds, cores=cores(), evaluation=evaluation
         )

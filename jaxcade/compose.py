@@ -67,7 +67,7 @@ def complete(config: ConfigT) -> ConfigT:
             f"{env.name} has {kind} actions, which {name_of(type(config))} cannot serve. "
             f"These can: {', '.join(serving(kind))}."
         )
-    if config.network != "mlp" and all(len(part.shape) < 3 for part in env.spec.frame):
+    if config.network != "mlp" and not env.spec.has_image:
         raise RunError(f"network={config.network} needs images, which {env.name} lacks. Use mlp.")
     config.check()
     mode = config.wandb.mode or os.environ.get("WANDB_MODE", "offline")

@@ -19,6 +19,7 @@ Natural = Annotated[int, Field(ge=0, le=2**32 - 1)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(gt=0, le=1)]
 Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 
 
@@ -141,7 +142,7 @@ def experiment_id(config: RunConfig) -> str:
 def require_divisible(config: RunConfig, size: int, what: str, key: str) -> None:
     """Refuses a batch size, `config.<key>`, that does not divide `size`."""
     value = getattr(config, key)
-    if size % value:
+    if value and size % value:
         fitting = next(divisor for divisor in range(min(value, size), 0, -1) if size % divisor == 0)
         raise RunError(f"{key}={value} does not divide {what} = {size}. Try {key}={fitting}.")
 

@@ -26,8 +26,10 @@ def evaluate(
     count = min(episodes, MOST_ENVS)
     quotas = [len(range(env, episodes, count)) for env in range(count)]
     scores: list[list[float]] = [[] for _ in quotas]
-    with Collector(config, act, evaluation_envs=count, greedy=greedy) as collector:
-        limit = count * max(quotas) * 2 * (collector.spec.time_limit or LONGEST_GAME)
+    # A sampled evaluation explores as training does at its end.
+    step = config.total_steps
+    with Collector(config, act, step=step, evaluation_envs=count, greedy=greedy) as collector:
+        limit = step + count * max(quotas) * 2 * (collector.spec.time_limit or LONGEST_GAME)
         while any(len(played) < quota for played, quota in zip(scores, quotas, strict=True)):
             if collector.step > limit:
                 raise EnvError(

@@ -74,9 +74,11 @@ def make_torso(
     rngs: nnx.Rngs,
     hidden: Sequence[int] | None = None,
     init: nnx.Initializer = ORTHOGONAL,
+    extra_inputs: int = 0,
 ) -> Torso:
+    """With `extra_inputs`, the torso takes one more vector of that size after the observation."""
     hidden = config.hidden_sizes if hidden is None else hidden
-    shapes = spec.observation_shapes
+    shapes = (*spec.observation_shapes, (extra_inputs,))
     return Torso(shapes, config.network, config.width, hidden, config.activation, init, rngs=rngs)
 
 

@@ -1,5 +1,7 @@
 """Estimates of the return, over rollouts of shape [T, N]."""
 
+from typing import NamedTuple
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -36,3 +38,30 @@ def explained_variance(value: Array, target: Array, valid: Array) -> Array:
     """1 - Var(target - value) / Var(target), or 0 if the targets do not vary."""
     total = masked_variance(target, valid)
     return jnp.where(total > 0, 1 - masked_variance(target - value, valid) / total, 0)
+
+
+class ReturnRange(NamedTuple):
+    """The extremes of the discounted sums of rewards seen so far, which bound typical returns."""
+
+    running: Array  # [N]. It runs on through truncations, as bootstrapped values do.
+    low: Array
+    high: Array
+
+    def support(self) -> tuple[Array, Array]:
+        margin = 0.1 * (self.high - self.low) + 1e-3
+        return self.low - margin, self.high + margin
+
+
+def no_return_range(num_envs: int) -> ReturnRange:
+    return ReturnRange(jnp.zeros(num_envs), jnp.zeros(()), jnp.zeros(()))
+
+
+def widen_return_range(seen: ReturnRange, rollout: Rollout, gamma: float) -> ReturnRange:
+    def step(seen: ReturnRange, row: tuple[Array, Array, Array]) -> tuple[ReturnRange, None]:
+        reward, terminated, valid = row
+        running = jnp.where(valid, gamma * seen.running + reward, seen.running)
+        sums = jnp.stack([running, jnp.where(valid, reward, 0)])
+        low, high = jnp.minimum(seen.low, sums.min()), jnp.maximum(seen.high, sums.max())
+        return ReturnRange(jnp.where(terminated, 0, running), low, high), None
+
+    return jax.lax.scan(step, seen, (rollout.reward, rollout.terminated, rollout.valid))[0]

@@ -112,7 +112,7 @@ class Training:
         elif config.init_from:
             Run(Path(config.init_from)).summary  # noqa: B018  Says so if it is no run.
             policy = Checkpoints(Path(config.init_from)).load_policy(state.policy)
-            state = state._replace(**{k: _copy(policy) for k in ("policy", "target") if k in state._fields})
+            state = state._replace(policy=policy)
         self._state, self._saved_at = state, self._clock.seconds
         collector = Collector(config, self._act, step=self.step, env_state=saved and saved["env"])
         self._collector = self.resources.enter_context(collector)
@@ -279,7 +279,3 @@ class Training:
         step = collector.step if collector else self.step
         target = min(config.total_steps, config.stop_step or config.total_steps)
         return Status(step, target, self._clock.speed, self._scores.recent, self._activity)
-
-
-def _copy(tree: Any) -> Any:
-    return jax.tree.map(lambda x: x.copy(), tree)

@@ -1,0 +1,7 @@
+# DQN (Mnih et al., 2015), with Adam: all six parts off.
+double: false
+dueling: false
+noisy: false
+distributional: false
+prioritized: false
+n_steps: 1

@@ -1,0 +1,2 @@
+# Rainbow without its distributional head.
+distributional: false

@@ -1,0 +1,12 @@
+# Defaults by family of env, laid over those of `Config` in algos/reinforce.py.
+atari: {}
+
+classic: &classic
+  network: mlp
+  activation: tanh
+  normalize_observations: true
+  total_steps: 1_000_000
+  num_envs: 16
+  learning_rate: 3e-3
+  baseline: learned
+  eval: {episodes: 20, every_steps: 200_000, greedy: true}

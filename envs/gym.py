@@ -1,0 +1,142 @@
+"""Any Gymnasium env behind the `Env` interface, vectorised by Gymnasium itself."""
+
+import functools
+import importlib
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+
+from envs.interface import EnvError, Spec, Step, opening_step, whole_game_step
+from envs.spaces import Spaces
+
+PREFIX = "gymnasium:"
+MODE = "vectorization_mode"  # The one option that is no keyword argument of the env.
+VECTORIZERS: dict[str, Any] = {
+    "sync": gymnasium.vector.SyncVectorEnv,
+    # A forked child would inherit JAX's locks without the threads that hold them.
+    "async": functools.partial(gymnasium.vector.AsyncVectorEnv, context="spawn"),
+}
+
+
+class GymEnv:
+    def __init__(self, name: str, options: dict[str, Any]) -> None:
+        self._arguments = dict(options)
+        mode = self._arguments.pop(MODE, "sync")
+        if mode not in tuple(VECTORIZERS):
+            raise EnvError(f"env_options.{MODE} is sync or async, not {mode!r}.")
+        self._vectorize = VECTORIZERS[mode]
+        self.name, self._registered = _find(name)
+        with self._blamed("being made"):
+            self.spaces, self.spec, module = _probe(self._registered, self._arguments)
+        self.modules: tuple[ModuleType, ...] = (module,)
+
+    def start(self, seeds: list[int]) -> None:
+        self._seeds = seeds
+        with self._blamed("being made"):
+            make = functools.partial(_make, self._registered, self._arguments)
+            self._envs = self._vectorize([make] * len(seeds))
+
+    def reset(self) -> Step:
+        with self._blamed("reset()"):
+            self._last = opening_step(self.spaces.encode(self._envs.reset(seed=self._seeds)[0]))
+        return self._checked(self._last)
+
+    def step(self, action: np.ndarray) -> Step:
+        action = self.spaces.decode(action)
+        with self._blamed("step()"):
+            observation, reward, terminated, truncated, _ = self._envs.step(action)
+        frame = self.spaces.encode(observation)
+        self._last = whole_game_step(self._last, frame, reward, terminated, truncated)
+        return self._checked(self._last)
+
+    def state(self) -> Any:
+        with self._blamed("state_dict()"):
+            states = self._envs.get_attr("saved_state")
+        return None if all(state is None for state in states) else states
+
+    def load_state(self, state: Any) -> None:
+        with self._blamed("load_state_dict()"):
+            self._envs.set_attr("saved_state", state)
+
+    def close(self) -> None:
+        self._envs.close(terminate=True)
+
+    def _checked(self, step: Step) -> Step:
+        for what, arrays in {"reward": [step.reward], "observation": step.frame}.items():
+            if not all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f"):
+                raise EnvError(f"{self.name} returned a NaN or infinite {what}. Fix the env.")
+        return step
+
+    @contextmanager
+    def _blamed(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except EnvError:
+            raise
+        except Exception as error:
+            raise EnvError(f"{self.name} failed in {action}: {error!r}") from error
+
+
+class _Saveable(gymnasium.Wrapper):
+    """Offers `state_dict` as an attribute, since a vector env can set those env by env."""
+
+    @property
+    def saved_state(self) -> Any:
+        offered = all(map(self.env.has_wrapper_attr, ("state_dict", "load_state_dict")))
+        return self.env.get_wrapper_attr("state_dict")() if offered else None
+
+    @saved_state.setter
+    def saved_state(self, state: Any) -> None:
+        self.env.get_wrapper_attr("load_state_dict")(state)
+
+
+def _make(registered: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:
+    return _Saveable(gymnasium.make(registered, **{"disable_env_checker": True, **arguments}))
+
+
+def _find(name: str) -> tuple[str, EnvSpec]:
+    """The canonical name, which has the id's version, and Gymnasium's entry for it."""
+    module, _, env_id = name[len(PREFIX) :].rpartition(":")
+    if module:
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        try:
+            importlib.import_module(module := module.removesuffix(".py").replace("/", "."))
+        except Exception as error:
+            absent = isinstance(error, ImportError) and f"{module}.".startswith(f"{error.name}.")
+            raise EnvError(
+                f"Cannot import {module} for env={name}: {error}. "
+                "It must be installed, or lie in the working folder."
+            ) from (None if absent else error)
+    try:
+        namespace, bare, version = parse_env_id(env_id)
+        version = find_highest_version(namespace, bare) if version is None else version
+        registered = gymnasium.spec(get_env_id(namespace, bare, version))
+    except gymnasium.error.Error as error:
+        raise EnvError(
+            f"Gymnasium has no env {env_id!r}: {error} "
+            "If a module of yours registers it, use env=gymnasium:module:ID."
+        ) from None
+    return PREFIX + ":".join(filter(None, (module, registered.id))), registered
+
+
+_probed: dict[tuple[int, str], tuple[EnvSpec, tuple[Spaces, Spec, ModuleType]]] = {}
+
+
+def _probe(registered: EnvSpec, arguments: dict[str, Any]) -> tuple[Spaces, Spec, ModuleType]:
+    """Makes one env to read its spaces, once for each registration, as making it may be slow."""
+    key = id(registered), json.dumps(arguments, sort_keys=True)
+    if key not in _probed:
+        with _make(registered, arguments) as env:
+            spaces = Spaces(env.observation_space, env.action_space)
+            spec = spaces.spec(1, env.spec and env.spec.max_episode_steps)  # type: ignore[arg-type]
+            _probed[key] = registered, (spaces, spec, sys.modules[type(env.unwrapped).__module__])
+    return _probed[key][1]
