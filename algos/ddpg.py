@@ -1,5 +1,6 @@
 """Deep Deterministic Policy Gradient (Lillicrap et al., 2016). The defaults are for MuJoCo."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,9 +17,9 @@ from jaxcade.compilation import compiled
 from jaxcade.config import Count, Natural, Positive, Rate, Text, Weight
 from jaxcade.history import History, announce_size
 from jaxcade.model import Model, make_model, make_torso
-from jaxcade.optimize import Metrics, descend, make_optimizer
+from jaxcade.optimize import Loss, Metrics, descend, make_optimizer
 from jaxcade.rollout import Observation, Rollout
-from jaxcade.training import open_training
+from jaxcade.session import open_training
 from networks.deterministic import DeterministicActorCritic
 from networks.torsos import FAN_IN, TorsoName
 
@@ -92,7 +93,7 @@ def act(
     return jnp.where(step < config.learning_starts, uniform, jnp.clip(noisy, -1, 1)), ()
 
 
-def loss(policy: Model, batch: Batch) -> tuple[Array, Metrics]:
+def loss(config: Config, policy: Model, batch: Batch) -> tuple[Array, Metrics]:
     """The critic's squared error, less the value of the actor's action under a frozen critic."""
     value = policy(batch.observation, batch.action)
     critic = (value - batch.target) ** 2
@@ -109,8 +110,8 @@ def store(config: Config, state: State, rollout: Rollout) -> State:
     return state._replace(policy=policy, history=history, drawable=drawable)
 
 
-@compiled(donate=("state",))
-def update(config: Config, state: State, number: int) -> tuple[State, Metrics]:
+@compiled(static=("loss",), donate=("state",))
+def update(config: Config, state: State, number: int, loss: Loss = loss) -> tuple[State, Metrics]:
     key, sample_key = jax.random.split(state.key)
     tau = jnp.where(number == 0, 1.0, config.tau)  # The policy may have come from `init_from`.
     target_params = optax.incremental_update(state.policy.params, state.target_params, tau)
@@ -123,19 +124,23 @@ def update(config: Config, state: State, number: int) -> tuple[State, Metrics]:
         steps.observation, steps.action, steps.reward + steps.discount * next_value, weight > 0
     )
     (policy, opt_state), metrics = descend(
-        loss, OPTIMIZER, (state.policy, state.opt_state), batch, config.learning_rate
+        functools.partial(loss, config),
+        OPTIMIZER,
+        (state.policy, state.opt_state),
+        batch,
+        config.learning_rate,
     )
     state = state._replace(policy=policy, target_params=target_params, opt_state=opt_state, key=key)
     return state, metrics | {"learning_rate": jnp.float32(config.learning_rate)}
 
 
-def train(config: Config) -> Run:
-    with open_training(config, act) as training:
+def train(config: Config, loss: Loss = loss) -> Run:
+    with open_training(config, act, loss) as training:
         state = training.restore(init)
         while training.unfinished():
             state, metrics = store(config, state, training.collect(state.policy)), Metrics()
             for number in config.updates_after(training.step):
-                state, metrics = update(config, state, number)
+                state, metrics = update(config, state, number, loss)
             training.record(state, metrics)
     return training.run
 

@@ -16,19 +16,21 @@ import numpy as np
 from jax import Array
 
 from algos import ppo
-from algos.ppo import act, make_policy
 from envs import Spec
 from jaxcade import Run
 from jaxcade.cli import main
 from jaxcade.compilation import compiled
-from jaxcade.config import Count, Positive, Weight, require_divisible
+from jaxcade.config import Count, Fraction, Positive, Weight, require_divisible
 from jaxcade.history import History, announce_size, append, make_history
 from jaxcade.model import Model
 from jaxcade.normalize import RewardScale
-from jaxcade.optimize import Metrics, descend
+from jaxcade.optimize import Loss, Metrics, descend
 from jaxcade.rollout import Observation, Rollout, observe
-from jaxcade.training import Training, open_training
+from jaxcade.session import open_training
+from jaxcade.training import Training
 from networks.distributions import Categorical, Distribution, Gaussian
+
+act, make_policy = ppo.act, ppo.make_policy
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Config(ppo.Config):
     normalize_observations: bool = True
     normalize_rewards: bool = True
     learning_rate: Positive = 5e-4
+    gae_lambda: Fraction = 0.85
     clip: Positive = 0.2
     value_clip: Positive | None = None
     separate_critic: bool = False  # True: two networks. False: one, with a detached value head.
@@ -49,7 +52,7 @@ class Config(ppo.Config):
     minibatch_size: Count | None = 128  # Of the policy.
     value_epochs: Count = 1  # Of the value function, over each rollout.
     value_minibatch_size: Count = 128
-    phase_rollouts: Count = 8  # Rollouts between two auxiliary phases.
+    phase_rollouts: Count = 4  # Rollouts between two auxiliary phases.
     aux_epochs: Count = 2  # Passes of an auxiliary phase over those rollouts.
     aux_minibatch_size: Count = 128
     clone_weight: Weight = 1.0  # Of the KL term that holds the policy still.
@@ -62,7 +65,9 @@ class Config(ppo.Config):
         super().check()
         rollout = "num_envs x rollout_steps"
         require_divisible(self, self.rollout_size, rollout, "value_minibatch_size")
-        require_divisible(self, self.phase_size, f"phase_rollouts x {rollout}", "aux_minibatch_size")
+        require_divisible(
+            self, self.phase_size, f"phase_rollouts x {rollout}", "aux_minibatch_size"
+        )
 
 
 class Stored(NamedTuple):
@@ -126,13 +131,15 @@ def aux_loss(config: Config, policy: Model, batch: AuxBatch) -> tuple[Array, Met
     return joint, {"value_loss": error, "kl": kl}
 
 
-@compiled(donate=("state",))
-def update(config: Config, state: State, rollout: Rollout) -> tuple[State, Metrics]:
+@compiled(static=("loss",), donate=("state",))
+def update(
+    config: Config, state: State, rollout: Rollout, loss: Loss = policy_loss
+) -> tuple[State, Metrics]:
     """One iteration of the policy phase."""
     key, policy_key, value_key = jax.random.split(state.key, 3)
     reward_scale, samples = ppo.prepare(config, state.policy, state.reward_scale, rollout)
     (policy, policy_opt_state), metrics = ppo.optimize(
-        config, policy_loss, (state.policy, state.policy_opt_state), rollout, samples, policy_key
+        config, loss, (state.policy, state.policy_opt_state), rollout, samples, policy_key
     )
     for_value = dataclasses.replace(
         config,
@@ -170,14 +177,14 @@ def aux_batch(config: Config, state: State, index: Array) -> AuxBatch:
 
 
 @compiled(donate=("state",))
-def remember_policy(config: Config, state: State, index: Array) -> tuple[State, Metrics]:
+def remember_policy(config: Config, state: State, index: Any) -> tuple[State, Metrics]:
     pi = state.policy(aux_batch(config, state, index).observation).pi
     old_pi = jax.tree.map(lambda old, new: old.at[index].set(new), state.old_pi, pi)
     return state._replace(old_pi=old_pi, aux_left=state.aux_left - 1), {}
 
 
 @compiled(donate=("state",))
-def aux_update(config: Config, state: State, index: Array) -> tuple[State, Metrics]:
+def aux_update(config: Config, state: State, index: Any) -> tuple[State, Metrics]:
     # The rate of the last policy iteration: the schedule may have reached 0 since that began.
     step = (state.history.written - config.rollout_steps) * config.num_envs
     (policy, opt_state), metrics = descend(
@@ -208,18 +215,16 @@ def auxiliary_phase(config: Config, state: State, training: Training) -> State:
     return state
 
 
-def train(config: Config) -> Run:
-    with open_training(config, act) as training:
+def train(config: Config, loss: Loss = policy_loss) -> Run:
+    with open_training(config, act, loss) as training:
         state = auxiliary_phase(config, training.restore(init), training)
         while training.unfinished():
             rollout = training.collect(state.policy)
-            state, metrics = update(config, state, rollout)
+            state, metrics = update(config, state, rollout, loss)
             training.record(state, metrics)
             state = auxiliary_phase(config, state, training)
     return training.run
 
-
-__all__ = ["Config", "act", "init", "make_policy", "train", "update"]
 
 if __name__ == "__main__":
     main(Config)

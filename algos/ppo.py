@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,18 @@ from jaxcade.compilation import compiled
 from jaxcade.config import Count, Fraction, Positive, RunConfig, Weight, require_divisible
 from jaxcade.model import Model, make_model, make_torso
 from jaxcade.normalize import RewardScale, no_reward_scale, scale_rewards, standardize
-from jaxcade.optimize import Metrics, descend, linear, make_optimizer, run_epochs
+from jaxcade.optimize import (
+    Loss,
+    Metrics,
+    OptimizerName,
+    descend,
+    linear,
+    make_optimizer,
+    run_epochs,
+)
 from jaxcade.returns import explained_variance, gae
 from jaxcade.rollout import Observation, Rollout, merge_time_and_envs, observe
-from jaxcade.training import open_training
+from jaxcade.session import open_training
 from networks.actor_critic import ActorCritic
 from networks.distributions import Distribution
 
@@ -32,7 +40,7 @@ class Config(RunConfig):
     minibatch_size: Count | None = 256  # Null is the whole rollout.
     learning_rate: Positive = 2.5e-4
     anneal: bool = True  # Lower the rate linearly, to 0 at total_steps.
-    optimizer: Literal["adam", "rmsprop"] = "adam"
+    optimizer: OptimizerName = "adam"
     optimizer_eps: Positive = 1e-5
     max_grad_norm: Positive | None = 0.5  # Larger gradients are scaled down to this norm.
     gae_lambda: Fraction = 0.95
@@ -46,6 +54,7 @@ class Config(RunConfig):
     separate_critic: bool = False  # Give the value function a network of its own.
 
     def check(self) -> None:
+        super().check()
         require_divisible(self, self.rollout_size, "num_envs x rollout_steps", "minibatch_size")
         if self.normalize_advantages and (self.minibatch_size or self.rollout_size) == 1:
             raise RunError("One advantage normalises to 0. Set normalize_advantages=false.")
@@ -144,7 +153,9 @@ def prepare(
     last = observe(rollout, config.rollout_steps, jnp.arange(config.num_envs), policy.stack)
     values = jnp.concatenate([value, policy(last).value[None]])
     advantage = gae(rollout, values, config.gamma, config.gae_lambda)
-    samples = Batch((), rollout.action, log_prob, value, advantage, advantage + value, rollout.valid)
+    samples = Batch(
+        (), rollout.action, log_prob, value, advantage, advantage + value, rollout.valid
+    )
     return reward_scale, jax.tree.map(merge_time_and_envs, samples)
 
 
@@ -157,7 +168,7 @@ def minibatch(config: Config, rollout: Rollout, samples: Batch, index: Array, st
 
 def optimize(
     config: Config,
-    loss: Any,
+    loss: Loss,
     learner: tuple[Model, Any],
     rollout: Rollout,
     samples: Batch,
@@ -177,14 +188,16 @@ def optimize(
         samples=config.rollout_size,
         epochs=config.epochs,
         minibatch_size=config.minibatch_size or config.rollout_size,
-        stop=(lambda metrics: metrics["kl"] > config.target_kl) if config.target_kl else None,
+        stop=(lambda metrics: metrics["kl"] > limit) if (limit := config.target_kl) else None,
     )
     fit = explained_variance(samples.value, samples.target, samples.valid)
     return learner, metrics | {"learning_rate": rate, "explained_variance": fit}
 
 
-@compiled(donate=("state",))
-def update(config: Config, state: State, rollout: Rollout) -> tuple[State, Metrics]:
+@compiled(static=("loss",), donate=("state",))
+def update(
+    config: Config, state: State, rollout: Rollout, loss: Loss = loss
+) -> tuple[State, Metrics]:
     key, shuffle_key = jax.random.split(state.key)
     reward_scale, samples = prepare(config, state.policy, state.reward_scale, rollout)
     learner = state.policy, state.opt_state
@@ -192,12 +205,12 @@ def update(config: Config, state: State, rollout: Rollout) -> tuple[State, Metri
     return State(policy.after_seeing(rollout), opt_state, reward_scale, key), metrics
 
 
-def train(config: Config) -> Run:
-    with open_training(config, act) as training:
+def train(config: Config, loss: Loss = loss) -> Run:
+    with open_training(config, act, loss) as training:
         state = training.restore(init)
         while training.unfinished():
             rollout = training.collect(state.policy)
-            state, metrics = update(config, state, rollout)
+            state, metrics = update(config, state, rollout, loss)
             training.record(state, metrics)
     return training.run
 

@@ -21,10 +21,18 @@ from jaxcade.compilation import compiled
 from jaxcade.config import Count, Fraction, Positive, Rate
 from jaxcade.history import History, announce_size
 from jaxcade.model import Model, make_model, make_torso
-from jaxcade.optimize import Metrics, apply_gradient, gradient, linear, make_optimizer
+from jaxcade.optimize import (
+    Loss,
+    Metrics,
+    OptimizerName,
+    apply_gradient,
+    gradient,
+    linear,
+    make_optimizer,
+)
 from jaxcade.returns import ReturnRange, no_return_range, widen_return_range
 from jaxcade.rollout import Observation, Rollout
-from jaxcade.training import open_training
+from jaxcade.session import open_training
 from networks.q_network import QNetwork
 from networks.torsos import FAN_IN, widen
 
@@ -37,7 +45,8 @@ class Config(replay.ReplayConfig):
     action_spaces: ClassVar[tuple[str, ...]] = ("discrete",)
 
     learning_rate: Positive = 6.25e-5
-    optimizer_eps: Positive = 1.5e-4  # Adam's.
+    optimizer: OptimizerName = "adam"
+    optimizer_eps: Positive = 1.5e-4
     max_grad_norm: Positive | None = None  # Larger gradients are scaled down to this norm.
     target_every_steps: Count = 8000  # Agent steps between copies to the target network.
     tau: Rate | None = None  # If set, the target instead moves this far after every update.
@@ -99,7 +108,7 @@ def make_policy(config: Config, spec: Spec, key: Array) -> Model:
 
 
 def optimizer(config: Config) -> Any:
-    return make_optimizer("adam", config.optimizer_eps, config.max_grad_norm)
+    return make_optimizer(config.optimizer, config.optimizer_eps, config.max_grad_norm)
 
 
 def init(config: Config, spec: Spec, key: Array) -> State:
@@ -162,7 +171,7 @@ def bellman_target(
     return reward + discount * chosen
 
 
-def loss(config: Config, key: Array, policy: Model, batch: Batch) -> tuple[Array, Metrics]:
+def loss(config: Config, policy: Model, batch: Batch, key: Array) -> tuple[Array, Metrics]:
     """One value for each sample. Its "error" becomes the sample's priority."""
     output = policy(batch.observation, key)
     chosen = (output * jax.nn.one_hot(batch.action, output.shape[1])[..., None]).sum(1)
@@ -189,20 +198,23 @@ def move_target(config: Config, state: State, tau: float) -> State:
     return state._replace(target_params=moved)
 
 
-@compiled(donate=("state",))
-def update(config: Config, state: State) -> tuple[State, Metrics]:
+@compiled(static=("loss",), donate=("state",))
+def update(config: Config, state: State, loss: Loss = loss) -> tuple[State, Metrics]:
     keys = jax.random.split(state.key, 5)  # Each use of a network draws noise of its own.
     step = state.history.written * config.num_envs
     index, priority = sum_tree.sample(state.priorities, keys[1], config.batch_size)
     steps = replay.transitions(config, state.history, index, state.policy.stack)
-    atoms = jnp.linspace(*(config.support or state.returns.support()), config.atoms)
+    low, high = config.support or state.returns.support()
+    atoms = jnp.linspace(low, high, config.atoms)
     target = bellman_target(config, state, steps, atoms, keys[2:4])
 
     # Importance weights (N P(i))^-beta, divided by the largest in the batch.
     beta = linear(config.importance_exponent, 1.0, step, config.total_steps)
     weight = (priority.min() / priority) ** beta / config.batch_size
     batch = Batch(steps.observation, steps.action, target)
-    grads, each = gradient(functools.partial(loss, config, keys[4]), state.policy, batch, weight)
+    grads, each = gradient(
+        functools.partial(loss, config, key=keys[4]), state.policy, batch, weight
+    )
     policy, opt_state = apply_gradient(
         optimizer(config), state.policy, state.opt_state, grads, config.learning_rate
     )
@@ -221,8 +233,8 @@ def update(config: Config, state: State) -> tuple[State, Metrics]:
     return state, metrics | ({} if config.noisy else {"epsilon": epsilon(config, step)})
 
 
-def train(config: Config) -> Run:
-    with open_training(config, act) as training:
+def train(config: Config, loss: Loss = loss) -> Run:
+    with open_training(config, act, loss) as training:
         state = training.restore(init)
         target_period = max(1, round(config.target_every_steps / config.steps_per_update))
         while training.unfinished():
@@ -230,7 +242,7 @@ def train(config: Config) -> Run:
             for number in config.updates_after(training.step):
                 if config.tau or number % target_period == 0:
                     state = move_target(config, state, (number and config.tau) or 1.0)
-                state, metrics = update(config, state)
+                state, metrics = update(config, state, loss)
             training.record(state, metrics)
     return training.run
 

@@ -22,10 +22,18 @@ from jaxcade.config import Count, Positive, RunConfig, Weight
 from jaxcade.history import History, announce_size, append, example_action, make_history
 from jaxcade.model import Model, make_model, make_torso
 from jaxcade.normalize import Moments, add_samples, no_moments, standardize
-from jaxcade.optimize import Metrics, apply_gradient, gradient, linear, make_optimizer
+from jaxcade.optimize import (
+    Loss,
+    Metrics,
+    OptimizerName,
+    apply_gradient,
+    gradient,
+    linear,
+    make_optimizer,
+)
 from jaxcade.returns import discounted_sums
 from jaxcade.rollout import Observation, Rollout, observe
-from jaxcade.training import open_training
+from jaxcade.session import open_training
 from networks.actor_critic import ActorCritic
 
 PIECE = 512  # Steps differentiated at once. Their gradients are summed into one update.
@@ -42,7 +50,7 @@ class Config(RunConfig):
     entropy_weight: Weight = 0.01
     learning_rate: Positive = 5e-4
     anneal: bool = True  # Lower the rate linearly, to 0 at total_steps.
-    optimizer: Literal["adam", "rmsprop"] = "adam"
+    optimizer: OptimizerName = "adam"
     optimizer_eps: Positive = 1e-5
     max_grad_norm: Positive | None = None  # Larger gradients are scaled down to this norm.
     restart_at_reward: bool = False  # A return ends with the next reward, like a point of Pong.
@@ -161,8 +169,8 @@ def loss(config: Config, policy: Model, batch: Batch) -> tuple[Array, Metrics]:
     return total, metrics
 
 
-@compiled(donate=("state",))
-def update(config: Config, state: State) -> tuple[State, Metrics]:
+@compiled(static=("loss",), donate=("state",))
+def update(config: Config, state: State, loss: Loss = loss) -> tuple[State, Metrics]:
     """One gradient step on the mean loss of all ready steps, however many they are."""
     history, (target, _, _, ready) = state.history, state.waiting
     returns, count = add_samples(state.returns, target, ready), ready.sum()
@@ -187,19 +195,21 @@ def update(config: Config, state: State) -> tuple[State, Metrics]:
     step = (history.written - config.rollout_steps) * config.num_envs
     final_rate = 0.0 if config.anneal else config.learning_rate
     rate = linear(config.learning_rate, final_rate, step, config.total_steps)
-    policy, opt_state = apply_gradient(optimizer(config), state.policy, state.opt_state, grads, rate)
+    policy, opt_state = apply_gradient(
+        optimizer(config), state.policy, state.opt_state, grads, rate
+    )
     metrics |= {"learning_rate": rate, "grad_norm": optax.tree.norm(grads), "batch_steps": count}
     waiting, zero = state.waiting._replace(ready=jnp.zeros_like(ready)), jnp.int32(0)
     new_state = State(policy, opt_state, history, waiting, zero, zero, returns)
     return new_state, metrics | {"forgotten_steps": state.forgotten}
 
 
-def train(config: Config) -> Run:
-    with open_training(config, act) as training:
+def train(config: Config, loss: Loss = loss) -> Run:
+    with open_training(config, act, loss) as training:
         state = training.restore(init)
         while training.unfinished():
             state, due = store(config, state, training.collect(state.policy))
-            state, metrics = update(config, state) if due else (state, {})
+            state, metrics = update(config, state, loss) if due else (state, {})
             training.record(state, metrics)
     return training.run
 

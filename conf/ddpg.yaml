@@ -1,5 +1,5 @@
 # Defaults by family of env, laid over those of `Config` in algos/ddpg.py.
-mujoco:
+mujoco: &mujoco
   eval: {every_steps: 50_000, greedy: true}
 
 classic: &classic
@@ -9,3 +9,19 @@ classic: &classic
   batch_size: 128
   learning_rate: 1e-3
   eval: {episodes: 20, every_steps: 10_000, greedy: true}
+
+toy_text: *classic
+
+box2d: *mujoco
+
+pixels:
+  <<: *mujoco
+  network: nature
+  width: 0.5
+  hidden: [512, 512]
+  normalize_observations: true
+  replay_capacity: 100_000
+  learning_starts: 2000
+  steps_per_update: 4
+  batch_size: 64
+  learning_rate: 1e-4

@@ -1,5 +1,6 @@
 # Defaults by family of env, laid over those of `Config` in algos/ppo.py.
-atari: {}
+atari:
+  eval: {video: true}
 
 classic: &classic
   network: mlp
@@ -7,15 +8,63 @@ classic: &classic
   separate_critic: true
   normalize_observations: true
   normalize_rewards: true
-  total_steps: 200_000
+  total_steps: 500_000
   num_envs: 16
   rollout_steps: 64
-  minibatch_size: 128
-  learning_rate: 1e-3
+  minibatch_size: 256
+  learning_rate: 2e-3
   clip: 0.2
   value_clip: null
-  eval: {episodes: 20, every_steps: 50_000, greedy: true}
+  eval: {episodes: 20, every_steps: 100_000, greedy: true}
 
 toy_text:
   <<: *classic
   normalize_observations: false
+
+box2d:
+  <<: *classic
+  total_steps: 2_000_000
+  gamma: 0.995
+  learning_rate: 1e-3
+  entropy_weight: 0.003
+
+mujoco:
+  <<: *classic
+  total_steps: 1_000_000
+  rollout_steps: 128
+  epochs: 10
+  minibatch_size: 64
+  learning_rate: 3e-4
+  entropy_weight: 0
+
+pixels: &pixels
+  total_steps: 1_000_000
+  num_envs: 16
+  rollout_steps: 64
+  width: 0.5
+  normalize_observations: true
+  normalize_rewards: true
+  minibatch_size: 128
+  learning_rate: 5e-4
+  clip: 0.2
+  value_clip: null
+
+football:
+  <<: *pixels
+  gamma: 0.995
+  entropy_weight: 0.003
+
+procgen:  # Cobbe et al., 2019, for the easy levels.
+  network: impala
+  total_steps: 25_000_000
+  num_envs: 64
+  rollout_steps: 256
+  epochs: 3
+  minibatch_size: 2048
+  gamma: 0.999
+  normalize_rewards: true
+  learning_rate: 5e-4
+  anneal: false
+  clip: 0.2
+  value_clip: 0.2
+  eval: {episodes: 64, every_steps: 1_000_000}

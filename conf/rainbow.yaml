@@ -1,6 +1,6 @@
 # Defaults by family of env, laid over those of `Config` in algos/rainbow.py.
 atari:
-  eval: {greedy: true}
+  eval: {greedy: true, video: true}
 
 classic: &classic
   network: mlp
@@ -19,3 +19,31 @@ classic: &classic
   target_every_steps: 1000
   epsilon_steps: 40_000
   eval: {episodes: 20, every_steps: 50_000, greedy: true}
+
+toy_text:
+  <<: *classic
+  normalize_observations: false
+
+box2d:
+  <<: *classic
+  hidden: [128, 128]
+  total_steps: 500_000
+  learning_rate: 5e-4
+
+pixels: &pixels
+  support: null
+  total_steps: 1_000_000
+  replay_capacity: 100_000
+  learning_starts: 2000
+  target_every_steps: 2000
+  width: 0.5
+  learning_rate: 2.5e-4
+  eval: {greedy: true}
+
+football: *pixels
+
+procgen:
+  <<: *pixels
+  total_steps: 25_000_000
+  replay_capacity: 500_000
+  eval: {episodes: 64, every_steps: 1_000_000, greedy: true}

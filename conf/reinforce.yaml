@@ -1,5 +1,6 @@
 # Defaults by family of env, laid over those of `Config` in algos/reinforce.py.
-atari: {}
+atari:
+  eval: {video: true}
 
 classic: &classic
   network: mlp
@@ -10,3 +11,21 @@ classic: &classic
   learning_rate: 3e-3
   baseline: learned
   eval: {episodes: 20, every_steps: 200_000, greedy: true}
+
+toy_text:
+  <<: *classic
+  normalize_observations: false
+
+box2d: &long
+  <<: *classic
+  total_steps: 5_000_000
+
+mujoco: *long
+
+pixels: &pixels
+  width: 0.5
+  normalize_observations: true
+
+football: *pixels
+
+procgen: *pixels

@@ -9,7 +9,7 @@ from envs.gym import PREFIX, GymEnv
 from envs.interface import Env, EnvError, Part, Spec, Step
 from envs.karpathy import KarpathyPong
 from envs.names import Task, find_task
-from envs.pool import AtariEnv, PoolEnv
+from envs.pool import AtariEnv, PoolEnv, UnlimitedEnv
 from envs.protocol import STICKY, evaluation_protocol, full_protocol
 from envs.spaces import Spaces
 
@@ -24,6 +24,7 @@ class Description(NamedTuple):
     protocol: dict[str, Any]
     spec: Spec
     spaces: Spaces
+    traceable: bool  # `env.traced()` lets compiled code step it.
     modules: tuple[ModuleType, ...] = ()  # The Python source behind it.
 
 
@@ -37,12 +38,12 @@ def describe(name: str, options: dict[str, Any]) -> Description:
     if _is_python(name):
         own = GymEnv(name, options)
         family = "pixels" if own.spec.has_image else "toy_text" if own.spaces.tabular else "classic"
-        return Description(own.name, family, options, own.spec, own.spaces, own.modules)
+        return Description(own.name, family, options, own.spec, own.spaces, False, own.modules)
     task = find_task(name)
     protocol = full_protocol(task, implied_options(name) | options)
     env = _pool(task, protocol)
     family = "pixels" if task.suite == "box2d" and env.spec.has_image else task.suite
-    return Description(task.name, family, protocol, env.spec, env.spaces)
+    return Description(task.name, family, protocol, env.spec, env.spaces, env.traceable)
 
 
 def seeds(seed: int, count: int, *, evaluation: bool = False, step: int = 0) -> list[int]:
@@ -52,17 +53,23 @@ def seeds(seed: int, count: int, *, evaluation: bool = False, step: int = 0) -> 
 
 
 def make(
-    name: str, options: dict[str, Any], seeds: list[int], *, cores: int, evaluation: bool = False
+    name: str,
+    options: dict[str, Any],
+    seeds: list[int],
+    *,
+    cores: int,
+    evaluation: bool = False,
+    render: bool = False,
 ) -> Env:
     """One env for each seed."""
     if _is_python(name):
         own = GymEnv(name, options)
-        own.start(seeds)
+        own.start(seeds, render)
         return own
     task = find_task(name)
     protocol = full_protocol(task, implied_options(name) | options)
     env = _pool(task, evaluation_protocol(task, protocol) if evaluation else protocol)
-    env.start(seeds, threads=1 if task.suite in CHEAP else min(cores, len(seeds)))
+    env.start(seeds, 1 if task.suite in CHEAP else min(cores, len(seeds)), render)
     return env
 
 
@@ -74,4 +81,6 @@ def _pool(task: Task, protocol: dict[str, Any]) -> PoolEnv:
     options = {key: value for key, value in protocol.items() if key != "karpathy"}
     if protocol.get("karpathy"):
         return KarpathyPong(task, options)
+    if "CliffWalking" in task.id:
+        return UnlimitedEnv(task, options)
     return (AtariEnv if task.suite == "atari" else PoolEnv)(task, options)

@@ -38,10 +38,11 @@ class GymEnv:
             self.spaces, self.spec, module = _probe(self._registered, self._arguments)
         self.modules: tuple[ModuleType, ...] = (module,)
 
-    def start(self, seeds: list[int]) -> None:
+    def start(self, seeds: list[int], render: bool) -> None:
         self._seeds = seeds
+        arguments = self._arguments | ({"render_mode": "rgb_array"} if render else {})
         with self._blamed("being made"):
-            make = functools.partial(_make, self._registered, self._arguments)
+            make = functools.partial(_make, self._registered, arguments)
             self._envs = self._vectorize([make] * len(seeds))
 
     def reset(self) -> Step:
@@ -50,12 +51,20 @@ class GymEnv:
         return self._checked(self._last)
 
     def step(self, action: np.ndarray) -> Step:
+        self.spaces.check(action)
         action = self.spaces.decode(action)
         with self._blamed("step()"):
             observation, reward, terminated, truncated, _ = self._envs.step(action)
         frame = self.spaces.encode(observation)
         self._last = whole_game_step(self._last, frame, reward, terminated, truncated)
         return self._checked(self._last)
+
+    def render(self) -> np.ndarray:
+        with self._blamed("render()"):
+            screen = self._envs.render()[0]
+        if screen is None:
+            raise EnvError(f"{self.name} draws nothing. Let it offer the render mode rgb_array.")
+        return screen
 
     def state(self) -> Any:
         with self._blamed("state_dict()"):

@@ -56,12 +56,13 @@ class Step(NamedTuple):
     valid: np.ndarray
     score: np.ndarray  # The unclipped reward.
     game_over: np.ndarray
+    memory: Any = None  # What the env needs of this step to make sense of the next.
 
 
-def opening_step(frame: tuple[np.ndarray, ...]) -> Step:
+def opening_step(frame: tuple[np.ndarray, ...], memory: Any = None) -> Step:
     """The step that a reset amounts to."""
     no, zero = np.zeros(len(frame[0]), bool), np.zeros(len(frame[0]), np.float32)
-    return Step(frame, ~no, zero, no, no, no, zero, no)
+    return Step(frame, ~no, zero, no, no, no, zero, no, memory)
 
 
 def whole_game_step(
@@ -80,6 +81,9 @@ class Env(Protocol):
     def reset(self) -> Step: ...
 
     def step(self, action: np.ndarray) -> Step: ...
+
+    def render(self) -> np.ndarray:
+        """The first env's screen, as `[height, width, 3]` bytes, if it was made to render."""
 
     def state(self) -> Any:
         """What must outlive the process, or None."""

@@ -21,17 +21,20 @@ class KarpathyPong(AtariEnv):
     def __init__(self, task: Task, protocol: dict[str, Any]) -> None:
         super().__init__(task, protocol)
         self.spec = dataclasses.replace(self.spec, frame=(Part((80 * 80,), "int8"),), actions=2)
-        self.spaces = Spaces(spaces.Box(0, 255, (1, 210, 160), np.uint8), spaces.Discrete(2, start=UP))
-        self._mask: Any = 0
+        self.spaces = Spaces(
+            spaces.Box(0, 255, (1, 210, 160), np.uint8), spaces.Discrete(2, start=UP)
+        )
 
-    def reset(self) -> Step:
-        return self._difference(super().reset())
+    def _opening(self, observation: Any, info: Any) -> Step:
+        return _difference(super()._opening(observation, info), 0)
 
-    def step(self, action: np.ndarray) -> Step:
-        return self._difference(super().step(action))
+    def _translate(self, last: Step, *result: Any) -> Step:
+        lives, mask = last.memory
+        return _difference(super()._translate(last._replace(memory=lives), *result), mask)
 
-    def _difference(self, step: Step) -> Step:
-        court = step.frame[0][:, 0, 35:195:2, ::2].reshape(len(step.first), -1)
-        mask = ((court != BACKGROUNDS[0]) & (court != BACKGROUNDS[1])).view(np.int8)
-        difference, self._mask = (mask - self._mask) * ~step.first[:, None], mask
-        return step._replace(frame=(difference,))
+
+def _difference(step: Step, before: Any) -> Step:
+    court = step.frame[0][:, 0, 35:195:2, ::2].reshape(len(step.first), -1)
+    mask = ((court != BACKGROUNDS[0]) & (court != BACKGROUNDS[1])).astype(np.int8)
+    difference = (mask - before) * ~step.first[:, None]
+    return step._replace(frame=(difference,), memory=(step.memory, mask))

@@ -76,7 +76,7 @@ def _tasks() -> dict[str, Task]:
     }
     # A bare name means the newest version, and toy text's Blackjack rather than Atari's.
     newest = {task_id.rpartition("-v")[0]: task_id for task_id in ids}
-    spellings = {}
+    spellings: dict[str, Task] = {}
     for task_id, suite in ids.items():
         bare = task_id.rpartition("-v")[0]
         task = Task(bare if newest[bare] == task_id else task_id, task_id, suite)

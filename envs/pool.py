@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from envs.spaces import Spaces
 
 # Gymnasium remarks on the float64 bounds that EnvPool gives to float32 spaces.
 warnings.filterwarnings("ignore", ".*precision lowered by casting", UserWarning, "gymnasium")
+
+TracedStep = Callable[[Any, Step, Any], tuple[Any, Step]]
 
 
 class PoolEnv:
@@ -28,29 +31,57 @@ class PoolEnv:
         self.spaces = Spaces(observations, actions)
         self.spec: Spec = self.spaces.spec(1, protocol.get("max_episode_steps"))
 
-    def start(self, seeds: list[int], threads: int) -> None:
+    def start(self, seeds: list[int], threads: int, render: bool) -> None:
         import envpool
 
+        options = self._options | ({"render_mode": "rgb_array"} if render else {})
         self._pool = envpool.make_gymnasium(
-            self._task.id, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **self._options
+            self._task.id, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
         )
 
     def reset(self) -> Step:
-        observation, _ = self._pool.reset()
-        self._last = opening_step(self.spaces.encode(observation))
+        self._last = self._opening(*self._pool.reset())
         return self._last
 
     def step(self, action: np.ndarray) -> Step:
         if len(action) != len(self._last.first):
             raise EnvError(f"{len(self._last.first)} envs were given {len(action)} actions.")
-        self._last = self._translate(*self._pool.step(self.spaces.decode(action)))
+        self.spaces.check(action)
+        self._last = self._translate(self._last, *self._pool.step(self.spaces.decode(action)))
         return self._last
 
+    def traced(self) -> tuple[np.ndarray, TracedStep]:
+        """A handle and `step(handle, last, action)`, which JAX can compile. Thread the handle."""
+        handle, _, _, step = self._pool.xla()
+
+        def traced_step(handle: Any, last: Step, action: Any) -> tuple[Any, Step]:
+            handle, result = step(handle, self.spaces.decode(action))
+            return handle, self._translate(last, *result)
+
+        return handle, traced_step
+
+    @property
+    def traceable(self) -> bool:
+        """JAX would hand EnvPool 32-bit buffers for its 64-bit arrays."""
+        native = envpool_spec(self._task, **self._options)
+        arrays = native.state_array_spec | native.action_array_spec
+        return all(np.dtype(array.dtype).itemsize <= 4 for array in arrays.values())
+
+    def _opening(self, observation: Any, info: Any) -> Step:
+        return opening_step(self.spaces.encode(observation))
+
     def _translate(
-        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+        self, last: Step, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> Step:
+        """Serves NumPy's arrays and JAX's alike."""
         frame = self.spaces.encode(observation)
-        return whole_game_step(self._last, frame, reward, terminated, truncated)
+        return whole_game_step(last, frame, reward, terminated, truncated)
+
+    def render(self) -> np.ndarray:
+        try:
+            return self._pool.render(0)[0]
+        except RuntimeError as error:
+            raise EnvError(f"EnvPool cannot draw {self._task.name} here: {error}") from None
 
     def state(self) -> None:
         """EnvPool cannot save an emulator."""
@@ -62,29 +93,47 @@ class PoolEnv:
         self._pool = None  # `close()` frees nothing; dropping the last reference does.
 
 
+class UnlimitedEnv(PoolEnv):
+    """A task that ignores `max_episode_steps`, whose games are cut short here."""
+
+    traceable = False
+
+    def _translate(
+        self, last: Step, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+    ) -> Step:
+        elapsed = info["elapsed_step"]
+        if len(cut := np.flatnonzero(last.truncated)):
+            observation[cut] = self._pool.reset(cut)[0]
+            reward[cut] = terminated[cut] = elapsed[cut] = 0
+        truncated = ~terminated & (elapsed >= self.spec.time_limit)
+        return super()._translate(last, observation, reward, terminated, truncated, info)
+
+
 class AtariEnv(PoolEnv):
     """Atari, where a lost life may end an episode and stacks are rebuilt from single frames."""
 
     def __init__(self, task: Task, protocol: dict[str, Any]) -> None:
         super().__init__(task, protocol | {"stack_num": 1})
         self.spec = dataclasses.replace(self.spec, stack=protocol["stack_num"])
-        self._lives = 0
+
+    def _opening(self, observation: Any, info: Any) -> Step:
+        return opening_step(self.spaces.encode(observation), memory=info["lives"])
 
     def _translate(
-        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
+        self, last: Step, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any
     ) -> Step:
-        dummy = self._last.terminated | self._last.truncated
+        dummy = last.terminated | last.truncated
         ended = info["terminated"] > 0
         # If the game ends in the no-ops after a lost life, EnvPool restarts it without a word.
-        restarted = dummy & ~self._last.game_over & (info["lives"] > self._lives)
-        self._lives = info["lives"]
+        restarted = dummy & ~last.game_over & (info["lives"] > last.memory)
         return Step(
             frame=self.spaces.encode(observation),
-            first=self._last.game_over & dummy | restarted,
+            first=last.game_over & dummy | restarted,
             reward=reward,
             terminated=terminated | ended & truncated,  # EnvPool calls this truncated only.
             truncated=truncated & ~ended,
             valid=~dummy,
             score=info["reward"],
             game_over=ended & ~dummy | truncated | restarted,
+            memory=info["lives"],
         )

@@ -1,7 +1,7 @@
 """The options of EnvPool's tasks: their defaults here, and the checks that EnvPool leaves out."""
 
 import difflib
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -40,6 +40,7 @@ RANGES: dict[str, Any] = {
     **dict.fromkeys(COUNTS, Annotated[int, Field(ge=1, le=NO_LIMIT)]),
     **dict.fromkeys(("num_levels", "start_level"), Annotated[int, Field(ge=0, le=2**29)]),
     "repeat_action_probability": Annotated[float, Field(ge=0, le=1)],
+    "size": Literal[4, 8],  # FrozenLake's.
 }
 
 

@@ -17,6 +17,7 @@ class Spaces:
     """Turns a batch of observations into a frame, and an agent's actions into the env's.
 
     A frame is each image, channels first, and then one vector that holds everything else.
+    `encode` and `decode` serve NumPy's arrays and JAX's alike.
     """
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
@@ -50,19 +51,25 @@ class Spaces:
                 leaf = leaf[key]
             part = encode(leaf if batched else np.asarray(leaf)[None])
             (images if part.ndim == 4 else vectors).append(part)
-        return (*images, *(vectors if len(vectors) < 2 else [np.concatenate(vectors, axis=1)]))
+        if len(vectors) > 1:
+            vectors = [vectors[0].__array_namespace__().concat(vectors, axis=1)]
+        return (*images, *vectors)
 
-    def decode(self, action: np.ndarray) -> np.ndarray:
+    def check(self, action: np.ndarray) -> None:
         """EnvPool checks no action, and a bad one makes it read out of bounds."""
         space = self._action_space
         if isinstance(space, spaces.Discrete):
             if action.dtype.kind not in "iu" or action.astype(np.uint64).max() >= space.n:
                 raise EnvError(f"Actions must be integers from 0 to {space.n - 1}, not {action}.")
-            return action + space.start if space.start else action
-        if not np.isfinite(action).all():
+        elif not np.isfinite(action).all():
             raise EnvError("The policy chose a non-finite action. Try a lower learning_rate.")
+
+    def decode(self, action: np.ndarray) -> np.ndarray:
+        space = self._action_space
+        if isinstance(space, spaces.Discrete):
+            return action + int(space.start) if space.start else action
         scaled = self._centre + self._radius * action.reshape(len(action), *space.shape)
-        return np.clip(scaled, space.low, space.high).astype(space.dtype)
+        return scaled.clip(space.low, space.high).astype(space.dtype)
 
 
 def _leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
@@ -86,14 +93,14 @@ def _encoder(space: Space) -> Encoder:
         )
     shape, dtype = space.shape, np.uint8 if space.dtype == np.uint8 else np.float32
     if len(shape) == 2 and dtype == np.uint8 and min(shape) >= SMALLEST_IMAGE:
-        return lambda image: np.asarray(image, dtype)[:, None]
+        return lambda image: image.astype(dtype, copy=False)[:, None]
     if len(shape) == 3 and sorted(shape)[1] >= SMALLEST_IMAGE:
         order = (0, 1, 2, 3) if shape[0] < shape[2] else (0, 3, 1, 2)
-        return lambda image: np.ascontiguousarray(np.transpose(image, order), dtype)
-    return lambda array: np.asarray(array, np.float32).reshape(len(array), -1)
+        return lambda image: image.transpose(order).astype(dtype, copy=False)
+    return lambda array: array.astype(np.float32, copy=False).reshape(len(array), -1)
 
 
 def _one_hot(sizes: np.ndarray, starts: np.ndarray) -> Encoder:
     component = np.repeat(np.arange(len(sizes)), sizes)
     value = np.concatenate([start + np.arange(n) for start, n in zip(starts, sizes, strict=True)])
-    return lambda index: (np.reshape(index, (len(index), -1))[:, component] == value).astype("f")
+    return lambda index: (index.reshape(len(index), -1)[:, component] == value).astype("f")

@@ -1,7 +1,8 @@
 """Plays a policy in a batch of envs. Only the newest frame goes to the device each step."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,40 +10,33 @@ import numpy as np
 from jax import Array
 
 import envs
+from envs.pool import PoolEnv
+from jaxcade import tape
 from jaxcade.compilation import compiled, use_persistent_cache
 from jaxcade.config import RunConfig
-from jaxcade.machine import cores, free_memory, gigabytes
-from jaxcade.errors import RunError
+from jaxcade.machine import cores
 from jaxcade.model import Model
-from jaxcade.rollout import Rollout, observe
+from jaxcade.rollout import Rollout
+from jaxcade.tape import Act, Tape
 
-# act(config, policy, observation, key, step, greedy) -> action, extras
-Act = Callable[..., tuple[Array, Any]]
+OnStep = Callable[[], None]
 
 EVALUATION_ROLLOUT_STEPS = 16
-BYTES_AN_ENV = 2**20  # An Atari emulator takes about this much; most envs take less.
 
 
 class Game(NamedTuple):
-    env: int
     step: int  # The agent step at which it ended.
+    env: int
     score: float
     length: int
 
 
-class Tape(NamedTuple):
-    """The part of a rollout that is written on the device, with its layout."""
-
-    frames: tuple[Array, ...]
-    age: Array
-    chosen: tuple[Array, Any]  # Actions and extras.
-    key: Array
-    step: Array  # Agent steps taken before row 0.
-    row: Array
-
-
 class Collector:
-    """`collect(policy)` gives the next rollout. Each game that ends is appended to `games`."""
+    """`collect(policy)` gives the next rollout. Each game that ends is appended to `games`.
+
+    `share=(i, n)` plays only the i-th of n equal groups of the run's envs. With `evaluation_envs`
+    it plays whole games on that many envs that training never uses.
+    """
 
     def __init__(
         self,
@@ -50,120 +44,119 @@ class Collector:
         act: Act,
         *,
         step: int = 0,
+        share: tuple[int, int] = (0, 1),
         env_state: Any = None,
         evaluation_envs: int | None = None,
         greedy: bool = False,
+        render: bool = False,
     ) -> None:
         use_persistent_cache()
         evaluation = evaluation_envs is not None
         self._config, self._act, self._greedy = config, act, greedy
-        self.num_envs = evaluation_envs or config.num_envs
         self._steps = EVALUATION_ROLLOUT_STEPS if evaluation else config.rollout_steps
-        seeds = envs.seeds(config.seed, self.num_envs, evaluation=evaluation, step=0 if evaluation else step)
+        count = evaluation_envs or config.num_envs // share[1]
+        self._own = range(share[0] * count, (share[0] + 1) * count)
+        seeds = envs.seeds(
+            config.seed, self._own.stop, evaluation=evaluation, step=0 if evaluation else step
+        )
         self.env = envs.make(
-            config.env, config.env_options, seeds, cores=cores(), evaluation=evaluation
+            config.env,
+            config.env_options,
+            seeds[-count:],
+            cores=cores(),
+            evaluation=evaluation,
+            render=render,
         )
         if env_state is not None:
-            self.env.load_state(env_state)
+            self.env.load_state(env_state[self._own.start : self._own.stop])
         self.spec, self.step, self.games = self.env.spec, step, list[Game]()
-        self._stream = np.array([config.seed, 1 + evaluation], np.uint32)
-        self._last, self._tape = self.env.reset(), None
-        self._score, self._length = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        self._stream = np.array([config.seed, 1 + evaluation + 2 * share[0]], np.uint32)
+        self._last: envs.Step = self.env.reset()
+        self._tape: Tape | None = None
+        self._totals = np.zeros((2, count))  # The score and length of each env's game so far.
+        self._scan: Callable[..., Any] | None = None
+        if config.xla_rollout and not evaluation:
+            self._handle, traced_step = cast(PoolEnv, self.env).traced()
+            self._scan = compiled(donate=("written",))(functools.partial(_scan, act, traced_step))
 
-    def collect(self, policy: Model, on_step: Callable[[], None] | None = None) -> Rollout:
+    def collect(self, policy: Model, on_step: OnStep = lambda: None) -> Rollout:
         """`on_step` may raise to abandon the rollout, after which the collector is unusable."""
-        config, last, steps = self._config, self._last, []
-        tape = self._tape or _blank_tape(
-            config, self._act, self._steps, policy, last.frame, self._stream, self.step
+        config, start = self._config, self.step
+        written = self._tape or tape.blank(
+            config, self._act, self._steps, policy, self._last.frame, self._stream, start
         )
-        for _ in range(self._steps):
-            tape, action = _choose(
-                config, self._act, self._greedy, policy, tape, last.frame, last.first
-            )
-            last = self.env.step(np.asarray(action))
-            steps.append((last.reward, last.terminated, last.truncated, last.valid))
-            self._count(last)
-            if on_step:
-                on_step()
-        outcomes = np.array(steps, np.float32)
-        self._last = last
-        self._tape, rollout = _finish(config, tape, last.frame, last.first, outcomes)
+        play = self._play_compiled if self._scan else self._play_on_host
+        self._tape, rollout, outcomes = play(policy, written, on_step)
+        self._count(outcomes, start)
         return rollout
 
-    def _count(self, step: envs.Step) -> None:
-        self.step += self.num_envs
-        self._score += step.score
-        self._length += step.valid
-        for env in step.game_over.nonzero()[0].tolist():
-            self.games.append(Game(env, self.step, self._score[env].item(), self._length[env].item()))
-            self._score[env] = self._length[env] = 0
+    def _play_on_host(
+        self, policy: Model, written: Tape, on_step: OnStep
+    ) -> tuple[Tape, Rollout, np.ndarray]:
+        config, last, steps = self._config, self._last, []
+        for _ in range(self._steps):
+            written, action = tape.choose(
+                config, self._act, self._greedy, policy, written, last.frame, last.first
+            )
+            last = self.env.step(np.asarray(action))
+            steps.append(_outcome(last))
+            self.step += config.num_envs
+            on_step()
+        outcomes, self._last = np.array(steps, np.float32), last
+        return *tape.finish(config, written, last.frame, last.first, outcomes[:, :4]), outcomes
+
+    def _play_compiled(
+        self, policy: Model, written: Tape, on_step: OnStep
+    ) -> tuple[Tape, Rollout, np.ndarray]:
+        assert self._scan
+        self._handle, self._last, written, rollout, outcomes = self._scan(
+            self._config, policy, written, self._handle, self._last
+        )
+        outcomes = np.asarray(outcomes)  # Waits, so that the pool outlives the call.
+        self.step += self._config.rollout_size
+        on_step()
+        return written, rollout, outcomes
+
+    def _count(self, outcomes: np.ndarray, start: int) -> None:
+        totals = self._totals + np.cumsum(outcomes[:, (4, 3)], axis=0, dtype=float)
+        counted = np.zeros_like(self._totals)
+        for row, env in np.argwhere(outcomes[:, 5]).tolist():
+            score, length = (totals[row, :, env] - counted[:, env]).tolist()
+            counted[:, env] = totals[row, :, env]
+            step = start + (row + 1) * self._config.num_envs
+            self.games.append(Game(step, self._own[env], score, int(length)))
+        self._totals = totals[-1] - counted
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._scan = None
         self.env.close()
 
 
-def require_rollout_fits(config: RunConfig, spec: envs.Spec) -> None:
-    rows = config.rollout_steps + spec.stack + 1
-    # One rollout is learned from while the next is allocated. Learning gathers stacks from it.
-    need = config.num_envs * (rows * (2 * spec.frame_bytes + 100) + BYTES_AN_ENV * (spec.stack > 1))
-    if need > free_memory():
-        raise RunError(
-            f"Rollouts of num_envs={config.num_envs} x rollout_steps={config.rollout_steps} need "
-            f"{gigabytes(need)}, but {gigabytes(free_memory())} are free. Lower one of the two."
-        )
+def _outcome(step: envs.Step) -> tuple[np.ndarray, ...]:
+    return step.reward, step.terminated, step.truncated, step.valid, step.score, step.game_over
 
 
-@compiled(static=("act", "steps"))
-def _blank_tape(
-    config: RunConfig, act: Act, steps: int, policy: Model, frame: Any, stream: Array, step: Array
-) -> Tape:
-    def blank(rows: int, tree: Any) -> Any:
-        return jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), x.dtype), tree)
+def _scan(
+    act: Act,
+    traced_step: Callable[..., Any],
+    config: RunConfig,
+    policy: Model,
+    written: Tape,
+    handle: Array,
+    last: envs.Step,
+) -> tuple[Any, ...]:
+    """The host's loop as one `lax.scan`, through EnvPool's XLA interface."""
 
-    rows, env = steps + max(policy.stack, 2), jnp.arange(len(frame[0]))
-    key = jax.random.fold_in(jax.random.PRNGKey(stream[0]), stream[1])
-    tape = Tape(blank(rows, frame), blank(rows, env), (env, ()), key, jnp.int32(step), jnp.int32(0))
-    observation = observe(tape, 0, env, policy.stack)
-    chosen = jax.eval_shape(lambda: act(config, policy, observation, key, step, False))
-    return tape._replace(chosen=blank(steps, chosen))
+    def step(carry: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], Array]:
+        handle, last, written = carry
+        written, action = tape.choose(config, act, False, policy, written, last.frame, last.first)
+        handle, last = traced_step(handle, last, action)
+        return (handle, last, written), jnp.array(_outcome(last), jnp.float32)
 
-
-def _write(arrays: Any, row: Array, values: Any) -> Any:
-    return jax.tree.map(lambda array, value: array.at[row].set(value), arrays, values)
-
-
-def _see(tape: Tape, frame: Any, first: Array) -> Tape:
-    age = jnp.where(first, 0, tape.age[tape.row - 1] + 1)
-    frames, age = _write((tape.frames, tape.age), tape.row, (frame, age))
-    return tape._replace(frames=frames, age=age)
-
-
-@compiled(static=("act", "greedy"), donate=("tape",))
-def _choose(
-    config: RunConfig, act: Act, greedy: bool, policy: Model, tape: Tape, frame: Any, first: Array
-) -> tuple[Tape, Array]:
-    tape = _see(tape, frame, first)
-    observation = observe(tape, tape.row, jnp.arange(len(first)), policy.stack)
-    step = tape.step + tape.row * len(first)
-    chosen = act(config, policy, observation, jax.random.fold_in(tape.key, step), step, greedy)
-    return tape._replace(chosen=_write(tape.chosen, tape.row, chosen), row=tape.row + 1), chosen[0]
-
-
-@compiled(donate=("tape",))
-def _finish(
-    config: RunConfig, tape: Tape, frame: Any, first: Array, outcomes: Array
-) -> tuple[Tape, Rollout]:
-    steps, _, num_envs = outcomes.shape
-    tape = _see(tape, frame, first)
-    reward, *flags = outcomes.swapaxes(0, 1)
-    terminated, truncated, valid = (flag > 0 for flag in flags)
-    rollout = Rollout(
-        tape.frames, tape.age, *tape.chosen, reward, terminated, truncated, valid, tape.step
-    )
-    frames, age = jax.tree.map(lambda x: jnp.roll(x, -steps, 0), (tape.frames, tape.age))
-    chosen = jax.tree.map(jnp.zeros_like, tape.chosen)
-    step = tape.step + steps * num_envs
-    return Tape(frames, age, chosen, tape.key, step, jnp.int32(0)), rollout
+    carry, outcomes = jax.lax.scan(step, (handle, last, written), length=config.rollout_steps)
+    handle, last, written = carry
+    finished = tape.finish(config, written, last.frame, last.first, outcomes[:, :4])
+    return handle, last, *finished, outcomes

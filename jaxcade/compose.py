@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,10 @@ CONF = Path(conf.__file__).parent
 
 def load_config(algorithm: str, *overrides: str) -> Any:
     """The config that `python algos/<algorithm>.py <overrides>` would run."""
+    return compose(find_algorithm(algorithm).Config, parse_overrides(overrides))
+
+
+def parse_overrides(overrides: Iterable[str]) -> DictConfig:
     given = OmegaConf.create()
     try:
         for override in OverridesParser.create().parse_overrides(list(overrides)):
@@ -30,7 +35,7 @@ def load_config(algorithm: str, *overrides: str) -> Any:
             OmegaConf.update(given, override.key_or_group, override.value())
     except HydraException as error:
         raise RunError(unreadable_override(error)) from None
-    return compose(find_algorithm(algorithm).Config, given)
+    return given
 
 
 def unreadable_override(error: Exception) -> str:
@@ -69,6 +74,10 @@ def complete(config: ConfigT) -> ConfigT:
         )
     if config.network != "mlp" and not env.spec.has_image:
         raise RunError(f"network={config.network} needs images, which {env.name} lacks. Use mlp.")
+    if config.xla_rollout and not env.traceable:
+        raise RunError(
+            f"xla_rollout serves EnvPool's 32-bit tasks, and {env.name} is none. Leave it out."
+        )
     config.check()
     mode = config.wandb.mode or os.environ.get("WANDB_MODE", "offline")
     settings = to_dict(config) | {
@@ -82,7 +91,7 @@ def complete(config: ConfigT) -> ConfigT:
 
 
 def presets(config_type: type[RunConfig]) -> dict[str, Path]:
-    folders = reversed(_recipe_paths(config_type, "preset/{}"))
+    folders = reversed(_recipe_paths(config_type, "presets/{}"))
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
 
 

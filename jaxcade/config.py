@@ -7,7 +7,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -33,6 +33,7 @@ class Evaluation:
     episodes: Natural = 10  # Whole games, on envs and seeds of their own; 0 turns evaluation off.
     every_steps: Natural = 250_000  # 0 evaluates at the end only.
     greedy: bool = False  # Take the best action instead of sampling one.
+    video: bool = False  # Record the start of one game each time, in videos/ and in W&B.
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,20 @@ class Wandb:
 
 
 @dataclass(frozen=True)
+class Distributed:
+    processes: Count = 1  # That train this run together, each with its own envs.
+    process_id: Natural = 0  # This one's number. Process 0 writes the folder.
+    coordinator: Text | None = None  # host:port, at which process 0 listens.
+
+
+@dataclass(frozen=True)
 class RunConfig:
     """Each algorithm's `Config` adds its own settings to these."""
 
     __pydantic_config__ = ConfigDict(
         extra="forbid", allow_inf_nan=False, revalidate_instances="always"
     )
-    recipes: ClassVar[str]  # conf/<recipes>.yaml and conf/preset/<recipes>/ serve this config.
+    recipes: ClassVar[str]  # conf/<recipes>.yaml and conf/presets/<recipes>/ serve this config.
     action_spaces: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
 
     env: Text = "SpaceInvaders"  # An EnvPool game, gymnasium:ID or gymnasium:module:ID.
@@ -70,6 +78,8 @@ class RunConfig:
     total_steps: Count = 10_000_000  # Agent steps, summed over envs; the horizon of schedules.
     num_envs: Count = 8
     rollout_steps: Count = 128  # Steps of each env between two rounds of learning.
+    env_groups: Count = 1  # Groups of envs, so that one is emulated while another is in inference.
+    overlap: bool = False  # Play the next rollout during the update, with a lag of one update.
     gamma: Fraction = 0.99  # The discount.
     init_from: Text | None = None  # A run folder whose last weights this run starts from.
 
@@ -78,6 +88,7 @@ class RunConfig:
     hidden: tuple[Count, ...] | None = None  # The dense layers; null means the network's own.
     activation: ActivationName = "relu"
     normalize_observations: bool = False  # By their running mean and deviation.
+    dtype: Literal["float32", "bfloat16"] = "float32"  # To compute in; parameters stay float32.
 
     stop_step: Count | None = operational(None)  # Stop here, resumably.
     stop_return: float | None = operational(None)  # Stop once 20 games or an evaluation reach it.
@@ -85,6 +96,9 @@ class RunConfig:
     run_dir: Text | None = operational(None)  # Null derives the folder from the settings.
     resume: Literal["auto", "continue", "fresh"] | None = operational(None)  # See docs/runs.md.
     deterministic: bool = operational(False)  # Ask a GPU for repeatable results, at some speed.
+    xla_rollout: bool = operational(False)  # Step EnvPool from compiled code, not from Python.
+    devices: Count = operational(1)  # Of each process, that share every gradient.
+    distributed: Distributed = operational(default_factory=Distributed)
     eval: Evaluation = operational(default_factory=Evaluation)
     checkpoint: Checkpoint = operational(default_factory=Checkpoint)
     log: Log = operational(default_factory=Log)
@@ -92,6 +106,19 @@ class RunConfig:
 
     def check(self) -> None:
         """Raises `RunError` if settings contradict each other."""
+        cluster = self.distributed
+        if self.num_envs % (self.env_groups * cluster.processes):
+            raise RunError(
+                f"num_envs={self.num_envs} does not divide into env_groups={self.env_groups} for "
+                f"each of {cluster.processes} process(es). Make it a multiple of their product."
+            )
+        if cluster.process_id >= cluster.processes or (
+            cluster.processes > 1 and not cluster.coordinator
+        ):
+            raise RunError(
+                "Give each process distributed.coordinator=HOST:PORT, and a "
+                f"distributed.process_id below distributed.processes={cluster.processes}."
+            )
 
     @property
     def rollout_size(self) -> int:
@@ -150,7 +177,7 @@ def require_divisible(config: RunConfig, size: int, what: str, key: str) -> None
 def build(config_type: type[ConfigT], settings: Mapping[str, Any]) -> ConfigT:
     """A config from plain values, converted to the declared types and held to their ranges."""
     try:
-        return _adapter(config_type).validate_python(settings)
+        return _adapter(cast(Any, config_type)).validate_python(settings)
     except ValidationError as error:
         raise RunError("\n".join(_explain(config_type, item) for item in error.errors())) from None
 

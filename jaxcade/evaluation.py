@@ -1,11 +1,10 @@
 """Whole, unclipped games on envs and seeds that training never uses."""
 
-from collections.abc import Callable
-
 from envs import EnvError
-from jaxcade.collector import Act, Collector
+from jaxcade.collector import Collector, OnStep
 from jaxcade.config import RunConfig
 from jaxcade.model import Model
+from jaxcade.tape import Act
 
 MOST_ENVS = 16
 LONGEST_GAME = 100_000  # For envs without a time limit of their own.
@@ -15,9 +14,9 @@ def evaluate(
     config: RunConfig,
     act: Act,
     policy: Model,
-    episodes: int,
     greedy: bool,
-    on_step: Callable[[], None] | None = None,
+    episodes: int,
+    on_step: OnStep = lambda: None,
 ) -> list[float]:
     """The scores of `episodes` games. The same policy and seed give the same games.
 
@@ -29,9 +28,9 @@ def evaluate(
     # A sampled evaluation explores as training does at its end.
     step = config.total_steps
     with Collector(config, act, step=step, evaluation_envs=count, greedy=greedy) as collector:
-        limit = step + count * max(quotas) * 2 * (collector.spec.time_limit or LONGEST_GAME)
+        longest = 2 * max(quotas) * (collector.spec.time_limit or LONGEST_GAME)
         while any(len(played) < quota for played, quota in zip(scores, quotas, strict=True)):
-            if collector.step > limit:
+            if collector.step > step + longest * config.num_envs:
                 raise EnvError(
                     f"A game of {config.env} does not end, so it cannot be scored. "
                     "Set env_options.max_episode_steps, or eval.episodes=0."

@@ -10,10 +10,10 @@ from typing import Any
 import filelock
 import yaml
 
-from jaxcade.algorithm import name_of
 from jaxcade.checkpoints import Checkpoints
 from jaxcade.config import RunConfig, experiment_id, flatten, learning_settings
 from jaxcade.errors import RunError
+from jaxcade.identity import Identity, label
 from jaxcade.progress import say
 
 FORMAT = 1
@@ -38,16 +38,16 @@ def read_summary(folder: Path) -> dict[str, Any]:
 def read_settings(folder: Path) -> dict[str, Any]:
     path = folder / "config.yaml"
     try:
-        return dict(yaml.safe_load(path.read_bytes()))
+        return dict(yaml.load(path.read_bytes(), yaml.CSafeLoader))
     except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
         raise RunError(f"Cannot read {path}: {error}") from None
 
 
 @contextmanager
-def claim(config: RunConfig, source: str) -> Iterator[Path]:
+def claim(config: RunConfig, identity: Identity) -> Iterator[Path]:
     """The folder of this run, new or not, locked."""
     try:
-        folder, lock = _choose(config, source)
+        folder, lock = _choose(config, identity)
     except filelock.Timeout as error:
         raise RunError(
             f"Another process is training in {Path(error.lock_file).parent}. "
@@ -65,15 +65,20 @@ def unwritable(error: OSError) -> str:
     return f"Cannot write the run's files: {error}. Free space, or change runs_root or run_dir."
 
 
-def _choose(config: RunConfig, source: str) -> tuple[Path, filelock.BaseFileLock]:
-    base = _base(config)
+def _choose(config: RunConfig, identity: Identity) -> tuple[Path, filelock.BaseFileLock]:
+    name, source = label(identity.algorithm, identity.variant), identity.source
+    base = _base(config, name)
     resume = config.resume or ("auto" if config.run_dir else "fresh")
-    runs = {path: read_summary(path) for path in _attempts(base) if (path / "summary.json").exists()}
+    runs = {
+        path: read_summary(path) for path in _attempts(base) if (path / "summary.json").exists()
+    }
     if resume != "fresh" and runs:
         # The newest run of this source, but before it the very folder that the user named.
         order = sorted(runs, key=lambda path: bool(config.run_dir) and path == base)[::-1]
         folder = next((path for path in order if runs[path]["source"] == source), order[0])
-        _require_same_settings(folder, config, runs[folder]["algorithm"])
+        if name != (held := label(runs[folder]["algorithm"], runs[folder]["variant"])):
+            raise RunError(f"{folder} holds a run of {held}. Choose another run_dir.")
+        _require_same_settings(folder, config)
         if runs[folder]["source"] == source:
             return folder, _lock(folder)
         if runs[folder]["status"] != "finished" and Checkpoints(folder).newest_first():
@@ -95,11 +100,11 @@ def _choose(config: RunConfig, source: str) -> tuple[Path, filelock.BaseFileLock
     raise AssertionError("unreachable")
 
 
-def _base(config: RunConfig) -> Path:
+def _base(config: RunConfig, name: str) -> Path:
     if config.run_dir:
         return Path(config.run_dir).expanduser().resolve()
     env = re.sub(r"[^\w.-]+", "_", config.env).strip(".")
-    parts = name_of(type(config)), env, experiment_id(config), f"seed{config.seed}"
+    parts = name, env, experiment_id(config), f"seed{config.seed}"
     return Path(config.runs_root).expanduser().resolve().joinpath(*parts)
 
 
@@ -127,9 +132,7 @@ def _require_unused(folder: Path) -> None:
         raise RunError(f"{folder} is no run but holds a {taken[0]}. Choose another run_dir.")
 
 
-def _require_same_settings(folder: Path, config: RunConfig, algorithm: str) -> None:
-    if algorithm != name_of(type(config)):
-        raise RunError(f"{folder} holds a run of {algorithm}. Choose another run_dir.")
+def _require_same_settings(folder: Path, config: RunConfig) -> None:
     if not (folder / "config.yaml").exists():  # Killed between its first two writes.
         return
     wanted, saved = learning_settings(config), read_settings(folder)
@@ -137,4 +140,6 @@ def _require_same_settings(folder: Path, config: RunConfig, algorithm: str) -> N
     old = dict(flatten({key: saved.get(key, value) for key, value in wanted.items()}))
     if changed := sorted(key for key in new | old if new.get(key) != old.get(key)):
         listed = ", ".join(f"{key}={old.get(key)} (now {new.get(key)})" for key in changed)
-        raise RunError(f"The run in {folder} has {listed}. Restore that, or choose another run_dir.")
+        raise RunError(
+            f"The run in {folder} has {listed}. Restore that, or choose another run_dir."
+        )

@@ -8,7 +8,7 @@ from jax import Array
 
 from envs import Spec
 from jaxcade.errors import RunError
-from jaxcade.machine import free_memory, gigabytes
+from jaxcade.machine import free_memory, in_bytes
 from jaxcade.progress import say
 from jaxcade.rollout import Rollout
 
@@ -54,14 +54,14 @@ def append(history: History, rollout: Rollout, data: Any) -> History:
 
 
 def announce_size(what: str, spec: Spec, key: str, value: int, steps_each: int = 1) -> None:
-    """Prints the size of a history of `value * steps_each` steps, or refuses one that cannot fit."""
+    """Prints the size of a history of `value * steps_each` steps, or refuses one too large."""
     each = steps_each * (spec.frame_bytes + BYTES_BESIDE_A_FRAME + 4 * spec.actions)
     room = int(SHARE_OF_FREE_MEMORY * free_memory())
     if value * each > room:
         fitting = int(float(f"{0.95 * room // each:.2g}"))
         remedy = f"{key}={fitting} would fit" if fitting else "Lower num_envs or rollout_steps"
         raise RunError(
-            f"{what} needs {gigabytes(value * each)} with {key}={value}, but only "
-            f"{gigabytes(room)} can be had. {remedy}."
+            f"{what} needs {in_bytes(value * each)} with {key}={value}, but only "
+            f"{in_bytes(room)} can be had. {remedy}."
         )
-    say(f"{what}: {value * steps_each:,} steps in {gigabytes(value * each)}")
+    say(f"{what}: {value * steps_each:,} steps in {in_bytes(value * each)}")

@@ -1,11 +1,15 @@
 """What this process may use of the machine."""
 
+import ctypes
+import os
+import platform
 from pathlib import Path
 
 import jax
 import psutil
 
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, KEPT_BYTES = -1, -3, 2**29
 
 
 def cores() -> int:
@@ -24,5 +28,17 @@ def free_memory() -> int:
     return free
 
 
-def gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.2f} GB"
+def in_bytes(size: float) -> str:
+    return f"{size / 1e9:,.2f} GB" if size >= 1e8 else f"{size / 1e6:,.1f} MB"
+
+
+def tune_host() -> None:
+    """Two settings of the whole process, which only work before JAX first computes."""
+    # On a CPU nothing can overlap a compiled call, so handing it to another thread only costs time.
+    if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+    # XLA allocates its scratch space anew in each call. By default glibc returns large blocks to
+    # the kernel, and faulting them in again takes a third of a Rainbow update.
+    if platform.libc_ver()[0] == "glibc":
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, KEPT_BYTES)

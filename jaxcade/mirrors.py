@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcade.config import RunConfig, experiment_id, to_dict
+from jaxcade.identity import label
 from jaxcade.metrics import Row
 from jaxcade.progress import say
 
@@ -34,7 +35,8 @@ class Wandb:
         online = config.wandb.mode == "online"
         if online and not wandb.login(prompt=False):
             raise RuntimeError("no API key; run `wandb login`, then sync or resume")
-        group = f"{summary['algorithm']}-{config.env}-{experiment_id(config)}"
+        algorithm = label(summary["algorithm"], summary["variant"])
+        group = f"{algorithm}-{config.env}-{experiment_id(config)}"
         self._run = wandb.init(
             mode=config.wandb.mode,
             project=config.wandb.project,
@@ -44,7 +46,7 @@ class Wandb:
             resume="allow" if online else None,
             group=group,
             name=f"{group}-{folder.name}",
-            config=to_dict(config) | {"algorithm": summary["algorithm"]},
+            config=to_dict(config) | {"algorithm": algorithm},
             reinit="create_new",
             # The system monitor can query a cloud's metadata service.
             settings=wandb.Settings(
@@ -61,6 +63,11 @@ class Wandb:
 
     def log(self, row: Row) -> None:
         self._run.log(row)
+
+    def video(self, path: Path, step: int) -> None:
+        import wandb
+
+        self._run.log({"step": step, "video": wandb.Video(str(path), format="mp4")})
 
     def close(self, summary: dict[str, Any]) -> None:
         self._run.summary.update({key: summary[key] for key in ("status", "train_return")})
@@ -81,11 +88,14 @@ class Mirrors:
     def log(self, row: Row) -> None:
         self._each(lambda kind: self._open[kind].log(row))
 
+    def video(self, path: Path, step: int) -> None:
+        self._each(lambda kind: kind is Wandb and self._open[kind].video(path, step))
+
     def close(self, summary: dict[str, Any]) -> None:
         self._each(lambda kind: self._open[kind].close(summary))
         self._thread.shutdown()
 
-    def _each(self, action: Callable[[type], None]) -> None:
+    def _each(self, action: Callable[[type], object]) -> None:
         def attempt() -> None:
             for kind in list(self._kinds):
                 try:

@@ -34,10 +34,12 @@ class Model:
     moments: tuple[Moments, ...] | None  # Of each part of a frame, if observations are normalised.
     structure: Any = field(metadata={"static": True})
     stack: int = field(metadata={"static": True})  # The frames in one observation.
+    dtype: str = field(default="float32", metadata={"static": True})  # To compute in.
 
     def __call__(self, observation: Observation, *args: Any, **kwargs: Any) -> Any:
-        network = nnx.merge(self.structure.graph, self.params)
-        return network(self._scaled(observation), *args, **kwargs)
+        inputs = self.params, self._scaled(observation)
+        params, observation = jax.tree.map(lambda x: x.astype(self.dtype), inputs)
+        return nnx.merge(self.structure.graph, params)(observation, *args, **kwargs)
 
     def with_params(self, params: Any) -> Self:
         return dataclasses.replace(self, params=params)
@@ -65,6 +67,7 @@ def make_model(config: RunConfig, spec: Spec, network: nnx.Module) -> Model:
         moments=moments if config.normalize_observations else None,
         structure=_Structure(graph),
         stack=spec.stack,
+        dtype=config.dtype,
     )
 
 

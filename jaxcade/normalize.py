@@ -12,7 +12,7 @@ CLIP = 10.0  # Normalised vectors and rewards stay within this many deviations.
 
 
 class Moments(NamedTuple):
-    count: Array
+    samples: Array
     mean: Array
     variance: Array
 
@@ -27,7 +27,7 @@ def add_samples(moments: Moments, x: Array, valid: Array) -> Moments:
     weight = valid.reshape(valid.shape + (1,) * (x.ndim - 2)) / jnp.maximum(valid.sum(), 1)
     mean = (weight * x).sum((0, 1))
     variance = (weight * (x - mean) ** 2).sum((0, 1))
-    count = moments.count + valid.sum()
+    count = moments.samples + valid.sum()
     share, shift = valid.sum() / jnp.maximum(count, 1), mean - moments.mean
     pooled = (1 - share) * (moments.variance + share * shift**2) + share * variance
     return Moments(count, moments.mean + share * shift, pooled)

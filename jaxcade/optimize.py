@@ -1,26 +1,50 @@
 """Gradients, optimiser steps and shuffled minibatches."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxcade.errors import RunError
 from jaxcade.model import Model
 from jaxcade.normalize import masked_mean
+from jaxcade.parallel import AXIS
 
 Metrics = dict[str, Array]
-Loss = Callable[[Model, Any], tuple[Array, Metrics]]  # Both with one value for each sample.
+Loss = Callable[..., tuple[Array, Metrics]]  # Both with one value for each sample.
+OptimizerName = Literal["adam", "rmsprop", "muon"]
 CarryT = TypeVar("CarryT")
 
-CPU_PIECE = 64  # Images a CPU differentiates at once, so that their patches stay in its cache.
+CPU_PIECE = 32  # Images a CPU differentiates at once, so that their patches stay in its cache.
 
 
 def gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
-    """The gradient of sum(weight * loss), and each sample's metrics with its "loss"."""
+    """The gradient of sum(weight * loss(model, batch)), and each sample's metrics with its "loss".
 
+    If the model is replicated over several devices, each takes a share of the batch.
+    """
+    mesh = jax.typeof(jax.tree.leaves(model.params)[0]).sharding.mesh
+    if mesh.size <= 1:
+        return _gradient(loss, model, batch, weight)
+    if len(weight) % mesh.size:
+        raise RunError(
+            f"{mesh.size} devices cannot share a batch of {len(weight)}. Change either number."
+        )
+
+    def share(model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
+        grads, metrics = _gradient(loss, model, batch, weight)
+        return jax.lax.psum(grads, AXIS), jax.lax.all_gather(metrics, AXIS, tiled=True)
+
+    whole, split = jax.P(), jax.P(AXIS)
+    return jax.shard_map(
+        share, mesh=mesh, in_specs=(whole, split, split), out_specs=whole, check_vma=False
+    )(model, batch, weight)
+
+
+def _gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
     def weighted(params: Any, batch: Any, weight: Array) -> tuple[Array, Metrics]:
         losses, metrics = loss(model.with_params(params), batch)
         return (weight * losses).sum(), {"loss": losses, **metrics}
@@ -43,20 +67,35 @@ def _pieces(batch: Any, size: int) -> int:
     return next(count for count in range(-(-size // CPU_PIECE), size + 1) if size % count == 0)
 
 
-def make_optimizer(name: str, eps: float, max_grad_norm: float | None) -> Any:
+def make_optimizer(name: OptimizerName, eps: float, max_grad_norm: float | None) -> Any:
     """The direction of a step. `apply_gradient` scales it, so that schedules follow agent steps."""
     rules = {
         "adam": optax.scale_by_adam(eps=eps),
         "rmsprop": optax.scale_by_rms(decay=0.99, eps=eps, eps_in_sqrt=False),
+        # Sized like Adam's steps, so that the two take similar rates. A rate of -1 cancels optax's.
+        "muon": optax.contrib.muon(
+            -1.0, beta=0.9, eps=eps, muon_weight_dimension_numbers=_matrices, consistent_rms=0.2
+        ),
     }
     clip = optax.clip_by_global_norm(max_grad_norm) if max_grad_norm else optax.identity()
     return optax.chain(clip, rules[name])
 
 
+def _matrices(params: Any) -> Any:
+    """Muon (Jordan et al., 2024) orthogonalises the steps of hidden layers. Adam has the rest."""
+
+    def axes(path: Any, x: Array) -> Any:
+        if x.ndim < 2 or "head" in jax.tree_util.keystr(path):
+            return None
+        return optax.contrib.MuonDimensionNumbers(tuple(range(x.ndim - 1)), x.ndim - 1)
+
+    return jax.tree.map_with_path(axes, params)
+
+
 def apply_gradient(
     optimizer: Any, model: Model, opt_state: Any, grads: Any, rate: Array | float
 ) -> tuple[Model, Any]:
-    direction, opt_state = optimizer.update(grads, opt_state)
+    direction, opt_state = optimizer.update(grads, opt_state, model.params)
     return model.with_params(optax.tree.add_scale(model.params, -rate, direction)), opt_state
 
 

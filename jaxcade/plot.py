@@ -1,5 +1,7 @@
 """The learning curve of one run."""
 
+import io
+
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -13,8 +15,16 @@ SERIES = {
 }
 
 
+class InlineFigure(Figure):
+    """Shows itself in a notebook that has not imported pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=100)
+        return buffer.getvalue()
+
+
 def learning_curve(rows: list[Row], title: str) -> Figure:
-    figure = Figure(figsize=(6, 3.6), dpi=150)
+    figure = InlineFigure(figsize=(6, 3.6), dpi=150)
     figure.subplots_adjust(left=0.13, bottom=0.14, right=0.96, top=0.9)
     axes = figure.add_subplot(xlabel="Agent steps", ylabel="Score")
     axes.set_title(title, parse_math=False)

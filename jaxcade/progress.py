@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from multiprocessing import parent_process
 from typing import NamedTuple, Self
 
 import rich
@@ -26,16 +27,18 @@ class Status(NamedTuple):
 
 def say(message: str) -> None:
     """Prints a message as it is, above the bar."""
-    print(message, flush=True)
+    print(message + "\n", end="", flush=True)  # One write, so that threads cannot split it.
 
 
 class Progress:
     """Polls `status` from a thread, so it keeps moving while the main one compiles or learns."""
 
-    def __init__(self, status: Callable[[], Status]) -> None:
+    def __init__(self, status: Callable[[], Status], name: str) -> None:
+        self._name = name
         self._status, self._start, self._done = status, time.monotonic(), threading.Event()
         console = rich.get_console()
-        live = console.is_interactive or console.is_jupyter
+        # The workers of a sweep share one terminal, where their bars would overwrite each other.
+        live = (console.is_interactive or console.is_jupyter) and not parent_process()
         self._live = Live(get_renderable=self._bar, refresh_per_second=2) if live else None
         self._printer = threading.Thread(target=self._print_lines, daemon=True)
 
@@ -55,7 +58,7 @@ class Progress:
 
     def _print_lines(self) -> None:
         while not self._done.is_set():
-            say(self._describe(self._status()))
+            say(f"{self._name}  {self._describe(self._status())}")
             early = time.monotonic() - self._start < EARLY_SECONDS
             self._done.wait(EARLY_LINE_SECONDS if early else LATE_LINE_SECONDS)
 

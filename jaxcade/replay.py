@@ -33,6 +33,7 @@ class ReplayConfig(RunConfig):
         return min(self.replay_capacity, self.total_steps + self.rollout_size)
 
     def check(self) -> None:
+        super().check()
         if self.replay_capacity < self.rollout_size:
             raise RunError(
                 f"replay_capacity={self.replay_capacity} cannot hold one rollout. "
@@ -84,7 +85,7 @@ def add(
     stack: int,
     weight: Array | float = 1.0,
 ) -> tuple[History, sum_tree.Tree]:
-    """Stores a rollout. Steps get `weight` once their future is stored, and 0 as their past goes."""
+    """Stores a rollout. Steps get `weight` once their future is in, and 0 as their past goes."""
     (steps, num_envs), rows = rollout.valid.shape, len(history.age)
     offset = jnp.arange(steps + config.n_steps + stack - 1)[:, None]
     row, env = history.written - config.n_steps + offset, jnp.arange(num_envs)
@@ -111,6 +112,6 @@ def transitions(config: ReplayConfig, history: History, index: Array, stack: int
 
 
 def _is_transition(history: History, row: Array, env: Array) -> Array:
-    """Neither an episode's last observation, nor the last row before a resume restarted the game."""
+    """Neither an episode's last observation, nor the last row before a resume."""
     rows = len(history.age)
     return history.data.valid[row % rows, env] & (history.age[(row + 1) % rows, env] > 0)

@@ -1,24 +1,37 @@
 """A run folder, read back."""
 
+import dataclasses
 import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 import envs
 from jaxcade.algorithm import find_algorithm
 from jaxcade.checkpoints import Checkpoints, Which
+from jaxcade.compilation import compiled
 from jaxcade.config import build
 from jaxcade.errors import RunError
 from jaxcade.evaluation import evaluate
 from jaxcade.folder import read_settings, read_summary
+from jaxcade.identity import label
 from jaxcade.metrics import Row, read_rows
 from jaxcade.model import Model
+from jaxcade.tape import Act
+from jaxcade.video import Video, screens, write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+SCORES = {"training": "train", "evaluation": "eval"}
+VIDEO_STEPS = 10_000
 
 
 def load_run(folder: str | os.PathLike[str]) -> "Run":
@@ -32,6 +45,7 @@ class Run:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._policies: dict[tuple[Any, ...], Model] = {}
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -43,42 +57,116 @@ class Run:
 
     @functools.cached_property
     def config(self) -> Any:
-        config_type = find_algorithm(self.summary["algorithm"]).Config
-        return build(config_type, read_settings(self.folder))
+        return build(self._algorithm.Config, read_settings(self.folder))
+
+    @functools.cached_property
+    def _algorithm(self) -> ModuleType:
+        return find_algorithm(self.summary["algorithm"])
+
+    @functools.cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.config.seed)
 
     def policy(self, checkpoint: Which = "last") -> Model:
-        config, algorithm = self.config, find_algorithm(self.summary["algorithm"])
-        spec = envs.describe(config.env, config.env_options).spec
-        template = jax.eval_shape(lambda: algorithm.make_policy(config, spec, jax.random.PRNGKey(0)))
-        return Checkpoints(self.folder).load_policy(template, checkpoint)
+        """Read once, and again only after the run has saved anew."""
+        checkpoints = Checkpoints(self.folder)
+        if (key := (checkpoint, *checkpoints.newest_first())) not in self._policies:
+            config, make = self.config, self._algorithm.make_policy
+            spec = envs.describe(config.env, config.env_options).spec
+            template = jax.eval_shape(lambda: make(config, spec, jax.random.PRNGKey(0)))
+            self._policies = {key: checkpoints.load_policy(template, checkpoint)}
+        return self._policies[key]
+
+    def table(self) -> "DataFrame":
+        """The metrics, indexed by step."""
+        from pandas import DataFrame
+
+        return DataFrame(self.metrics or {"step": []}).set_index("step")
+
+    def act(self, observation: Any, greedy: bool = True, checkpoint: Which = "last") -> Any:
+        """The env's action for one of its observations, which on Atari is a stack of frames."""
+        config, act, policy, _ = self._player(checkpoint, greedy)
+        env = envs.describe(config.env, config.env_options)
+        shapes = env.spec.observation_shapes
+        parts: tuple[np.ndarray, ...]
+        if (
+            isinstance(observation, np.ndarray | jax.Array)
+            and (observation.shape,) == shapes
+            and not env.spaces.tabular
+        ):
+            parts = (np.asarray(observation, env.spec.frame[0].dtype)[None],)
+        else:
+            parts = env.spaces.encode(observation, batched=False)
+        if (given := tuple(part.shape[1:] for part in parts)) != shapes:
+            raise RunError(f"One observation of {config.env} has the shapes {shapes}, not {given}.")
+        seed = self._rng.integers(2**32, dtype=np.uint32)
+        return env.spaces.decode(np.asarray(_act(config, act, greedy, policy, parts, seed)))[0]
 
     def evaluate(
-        self, episodes: int | None = None, checkpoint: Which = "last", greedy: bool | None = None
+        self,
+        episodes: int | None = None,
+        checkpoint: Which = "last",
+        greedy: bool | None = None,
+        env_options: dict[str, Any] | None = None,
     ) -> list[float]:
         """The score of each game. With no arguments, these are the run's final evaluation's."""
         own = self.config.eval
         episodes = (own.episodes or type(own).episodes) if episodes is None else episodes
         if episodes < 1:
             raise RunError(f"Cannot evaluate {episodes} games. Ask for one or more.")
-        act = find_algorithm(self.summary["algorithm"]).act
-        greedy = own.greedy if greedy is None else greedy
-        return evaluate(self.config, act, self.policy(checkpoint), episodes, greedy)
+        return evaluate(*self._player(checkpoint, greedy, env_options), episodes)
+
+    def screens(
+        self,
+        checkpoint: Which = "last",
+        greedy: bool | None = None,
+        env_options: dict[str, Any] | None = None,
+        most_steps: int = VIDEO_STEPS,
+    ) -> Iterator[np.ndarray]:
+        """The colour frames of one game."""
+        if most_steps < 1:
+            raise RunError(f"Cannot show {most_steps} steps. Ask for one or more.")
+        return screens(*self._player(checkpoint, greedy, env_options), most_steps)
+
+    def video(self, path: str | os.PathLike[str] | None = None, **options: Any) -> Video:
+        """Records `screens(**options)` as an MP4 or a GIF, by default in the run's folder."""
+        target = Path(path or self.folder / "videos" / "game.mp4")
+        return write(target, self.screens(**options))
 
     def plot(self) -> "Figure":
         """The learning curve."""
         from jaxcade.plot import learning_curve
 
         settings = read_settings(self.folder)
-        title = f"{self.summary['algorithm']} on {settings['env']}, seed {settings['seed']}"
+        name = label(self.summary["algorithm"], self.summary["variant"])
+        title = f"{name} on {settings['env']}, seed {settings['seed']}"
         return learning_curve(self.metrics, title)
+
+    def _player(
+        self, checkpoint: Which, greedy: bool | None, env_options: dict[str, Any] | None = None
+    ) -> tuple[Any, Act, Model, bool]:
+        config = self.config
+        if env_options:
+            before = envs.describe(config.env, config.env_options).spec
+            after = envs.describe(config.env, config.env_options | env_options)
+            if dataclasses.replace(after.spec, time_limit=before.time_limit) != before:
+                raise RunError(f"{env_options} changes what the agent sees or does. Leave it out.")
+            config = dataclasses.replace(config, env_options=after.protocol)
+        greedy = config.eval.greedy if greedy is None else greedy
+        return config, self._algorithm.act, self.policy(checkpoint), greedy
 
     def __repr__(self) -> str:
         summary = self.summary
         ending = f" ({summary['reason']})" if summary["status"] == "stopped" else ""
         scores = {name: summary[f"{key}_return"] for name, key in SCORES.items()}
-        known = [f"{name} score {score:,.1f}" for name, score in scores.items() if score is not None]
+        known = [
+            f"{name} score {score:,.1f}" for name, score in scores.items() if score is not None
+        ]
         head = f"{summary['status'].capitalize()} at step {summary['step']:,}{ending}"
         return f"{head}: {', '.join(known) or 'no game has ended'}.\nFolder: {self.folder}"
 
 
-SCORES = {"training": "train", "evaluation": "eval"}
+@compiled(static=("act", "greedy"))
+def _act(config: Any, act: Act, greedy: bool, policy: Model, observation: Any, seed: Any) -> Any:
+    key = jax.random.PRNGKey(seed)
+    return act(config, policy, observation, key, jnp.int32(config.total_steps), greedy)[0]

@@ -72,6 +72,8 @@ def _read(rings: Any, start: int, length: int) -> Any:
 def _write(rings: Any, rows: Any, start: int, stop: int) -> Any:
     def write(ring: Any, rows: Any) -> Any:
         number = start + jnp.arange(len(rows))
-        return ring.at[jnp.where(number < stop, number % len(ring), len(ring))].set(rows, mode="drop")
+        return ring.at[jnp.where(number < stop, number % len(ring), len(ring))].set(
+            rows, mode="drop"
+        )
 
     return jax.tree.map(write, rings, rows)

@@ -1,26 +1,37 @@
-"""Turns Ctrl-C and SIGTERM into a request, so that a run stops where it can save."""
+"""Turns Ctrl-C, SIGTERM and a cluster's warning into a request to stop where a run can save."""
 
 import signal
 import threading
 from typing import Any, Self
 
+REQUEUE = signal.SIGUSR2  # Submitit's handler of it requeues the job and exits.
+
 
 class StopRequest:
-    """`received` is the first signal. A second Ctrl-C interrupts at once."""
+    """`received` is the last signal. A second Ctrl-C interrupts at once.
+
+    On leaving, after the run has saved, SIGTERM ends the process and `REQUEUE` is passed on.
+    """
 
     received: signal.Signals | None = None
 
     def __enter__(self) -> Self:
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        numbers += [REQUEUE] if callable(signal.getsignal(REQUEUE)) else []
         on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-        self._previous = {number: signal.signal(number, self._note) for number in numbers}
+        self._previous = {n: signal.signal(n, self._note) for n in numbers if on_main_thread}
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
+        if self.received == REQUEUE and REQUEUE in self._previous:
+            signal.raise_signal(REQUEUE)
+        elif self.received not in (None, signal.SIGINT):
+            raise SystemExit(128 + self.received)
 
     def _note(self, number: int, _: Any) -> None:
-        if self.received and number == signal.SIGINT:
+        if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt
-        self.received = signal.Signals(number)
+        if self.received != REQUEUE:
+            self.received = signal.Signals(number)

@@ -1,182 +1,130 @@
-"""A run while it trains: resuming, logging, evaluating, saving and stopping."""
+"""A run while it trains: resuming, evaluating, saving and stopping."""
 
-import signal
-import sys
-import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
 import jax
-import yaml
+import numpy as np
 
-import envs
-from jaxcade.algorithm import fingerprint, name_of
+from envs import EnvError, Spec
+from jaxcade import parallel, video
 from jaxcade.checkpoints import Checkpoints, NonFiniteError
 from jaxcade.clock import Clock
-from jaxcade.collector import Act, Collector, require_rollout_fits
-from jaxcade.compilation import use_persistent_cache
-from jaxcade.compose import complete
-from jaxcade.config import ConfigT, RunConfig, to_dict
+from jaxcade.collector import Game
+from jaxcade.config import RunConfig
 from jaxcade.errors import RunError
 from jaxcade.evaluation import evaluate
-from jaxcade.files import write_json, write_text
-from jaxcade.folder import FORMAT, claim, read_summary, unwritable
-from jaxcade.metrics import MetricsLog
-from jaxcade.mirrors import Mirrors
+from jaxcade.folder import unwritable
+from jaxcade.follower import Dismissed, all_go_on
+from jaxcade.identity import Identity, label
+from jaxcade.journal import Journal
 from jaxcade.model import Model
 from jaxcade.progress import Progress, Status, say
-from jaxcade.provenance import provenance
 from jaxcade.rollout import Rollout
-from jaxcade.run import Run
-from jaxcade.scores import Scores
+from jaxcade.run import Run, load_run
 from jaxcade.signals import StopRequest
+from jaxcade.supply import Supply
+from jaxcade.tape import Act
 
 StateT = TypeVar("StateT")
 
-
-class _Finished(Exception):
-    """Leaves the algorithm's `with` block, as its run needs no more training."""
+VIDEO_STEPS = 1000
 
 
-class _Interrupted(Exception):
+class Interrupted(Exception):
     """Leaves the algorithm's `with` block after a signal, at a point where the state is whole."""
-
-
-@contextmanager
-def open_training(config: RunConfig, act: Act) -> Iterator["Training"]:
-    """Claims the run's folder. However the block is left, the folder then says how the run ended."""
-    clock, config = Clock(), complete(config)
-    env = envs.describe(config.env, config.env_options)
-    require_rollout_fits(config, env.spec)
-    use_persistent_cache()
-    source = fingerprint([sys.modules[type(config).__module__], *env.modules])
-    with StopRequest() as request, claim(config, source) as folder, suppress(_Finished):
-        training = Training(config, act, env.spec, folder, source, request, clock)
-        try:
-            with training.resources:
-                with suppress(_Interrupted):
-                    yield training
-                training.conclude()
-        except _Finished:
-            say(f"This run has already finished.\n{training.run}")
-            raise
-        except BaseException as error:
-            raise training.fail(error) from error.__cause__
-        finally:
-            training.close()
-        say(str(training.run))
-    if request.received == signal.SIGTERM:
-        raise SystemExit(128 + signal.SIGTERM)
 
 
 class Training:
     """Call `restore` once. Then, while `unfinished()`, `collect`, learn and `record`."""
 
+    journal: Journal = None  # type: ignore[assignment]  # Both are made by `restore`.
+    _supply: Supply = None  # type: ignore[assignment]
+
     def __init__(
         self,
         config: RunConfig,
         act: Act,
-        spec: envs.Spec,
+        spec: Spec,
         folder: Path,
-        source: str,
+        identity: Identity,
         request: StopRequest,
         clock: Clock,
     ) -> None:
-        self.spec, self.run, self.resources = spec, Run(folder), ExitStack()
-        self.step = 0  # Agent steps that the recorded state has learned from.
-        self._config, self._act, self._source = config, act, source
+        self.run, self.resources = Run(folder), ExitStack()
+        self._config, self._act, self._spec, self._identity = config, act, spec, identity
         self._request, self._clock, self._checkpoints = request, clock, Checkpoints(folder)
-        self._collector: Collector | None = None
-        self._mirrors: Mirrors | None = None
-        self._scores, self._activity = Scores(), "compiling"
-        self._evaluation: tuple[int, float | None] = 0, None  # The last one's step and score.
-        self._unsaved = False
+        self._mesh, self._alone = parallel.mesh(config), jax.process_count() == 1
+        self._activity, self._unsaved, self._games = "compiling", False, list[Game]()
 
-    def restore(self, init: Callable[[ConfigT, envs.Spec, jax.Array], StateT]) -> StateT:
+    @property
+    def step(self) -> int:
+        """Agent steps that the recorded state has learned from."""
+        return self.journal.step
+
+    def restore(self, init: Callable[[Any, Spec, jax.Array], StateT]) -> StateT:
         """The run's last checkpoint, or else `init(config, spec, key)`."""
         config, folder = self._config, self.run.folder
-        earlier = read_summary(folder) if (folder / "summary.json").exists() else {}
-        if earlier.get("status") == "finished":
-            raise _Finished
-        say(f"Training {name_of(type(config))} on {config.env} in {folder}")
-        self.resources.enter_context(Progress(self._status))
-        state, saved = self._checkpoints.restore(lambda: init(config, self.spec, jax.random.PRNGKey(config.seed)))  # type: ignore[arg-type]
+        if (folder / "summary.json").exists() and self.run.summary["status"] == "finished":
+            say(f"This run has already finished.\n{self.run}")
+            raise Dismissed
+        say(f"Training {label(*self._identity[:2])} on {config.env} in {folder}")
+        self.resources.enter_context(Progress(self._status, f"{config.env}, seed {config.seed}"))
+        key = jax.random.PRNGKey(config.seed)
+        state, saved = self._checkpoints.restore(lambda: init(config, self._spec, key))
+        step = saved["step"] if saved else 0
         if saved:
-            self.step, self._evaluation = saved["step"], saved["evaluation"]
-            self._scores = Scores(saved["scores"])
-            self._clock.load_state(saved["clock"])
-            say(f"Resuming at step {self.step:,}.")
+            say(f"Resuming at step {step:,}.")
         elif config.init_from:
-            Run(Path(config.init_from)).summary  # noqa: B018  Says so if it is no run.
-            policy = Checkpoints(Path(config.init_from)).load_policy(state.policy)
-            state = state._replace(policy=policy)
-        self._state, self._saved_at = state, self._clock.seconds
-        collector = Collector(config, self._act, step=self.step, env_state=saved and saved["env"])
-        self._collector = self.resources.enter_context(collector)
-        sources = [*earlier.get("sources", []), self._source]
-        self._summary = {
-            "format": FORMAT,
-            "algorithm": name_of(type(config)),
-            "id": earlier.get("id", uuid.uuid4().hex[:12]),
-            "source": self._source,
-            "sources": list(dict.fromkeys(sources)),
-            "protocol": config.env_options,
-            **provenance(),
-        }
-        self._write_summary("running")
-        settings = yaml.safe_dump(to_dict(config), sort_keys=False, allow_unicode=True)
-        write_text(folder / "config.yaml", settings)
-        self._log = MetricsLog(folder, saved and saved["log"])
-        self._mirrors = Mirrors(config, folder, self._summary)
-        return state
+            source = Checkpoints(load_run(config.init_from).folder)
+            state = state._replace(policy=source.load_policy(state.policy))
+        supply = Supply(config, self._act, step, saved and saved["env"])
+        self._supply = self.resources.enter_context(supply)
+        self.journal = Journal(config, folder, self._identity, self._clock, saved)
+        parallel.largest(0)
+        self._state, _ = parallel.replicate((state, np.int32(step)), self._mesh)
+        self._saved_at = self._clock.seconds
+        return self._state
 
     def unfinished(self) -> bool:
         """Also evaluates and logs, if that is due."""
-        config = self._config
+        config, journal, step = self._config, self.journal, self.step
         every = config.eval.every_steps
-        due = every and self.step // every > self._evaluation[0] // every
-        if config.eval.episodes and (due or self._stop_reason()):
+        due = every and step // every > journal.eval_step // every
+        if config.eval.episodes and (due or self._stop_reason()) and journal.eval_step < step:
             self._evaluate()
         every = config.log.every_steps
-        if self.step // every > self._log.step // every or self._evaluation[0] > self._log.step:
+        if step // every > journal.log.step // every or journal.eval_step > journal.log.step:
             self._write_row()
-        return not self._stop_reason()
+        go_on = not self._stop_reason()
+        return go_on if self._alone else all_go_on(self._request, go_on)
 
     def collect(self, policy: Model) -> Rollout:
-        assert self._collector, "Call restore() first."
-        return self._collector.collect(policy, self._heed_signals)
+        rollout, self._games = self._supply.next(policy, self._heed_signals)
+        return rollout
 
     def record(self, state: Any, metrics: Mapping[str, Any], activity: str = "") -> None:
         """Takes the newest state and what was measured on the way to it. Saves, if that is due."""
-        assert self._collector, "Call restore() first."
         self._state, self._activity, self._unsaved = state, activity, True
-        self.step, games = self._collector.step, self._collector.games
-        if games:
-            self._scores.add(games, self.step)
-            for game in games:
-                self._log.add({"episode_return": game.score, "episode_length": game.length})
-            games.clear()
-        if metrics:
-            self._log.add(metrics)
-            self._clock.tick(self.step)
+        self.journal.add(self._supply.step, self._games, metrics)
+        self._games = []
         self._heed_signals()
         if self._clock.seconds - self._saved_at >= self._config.checkpoint.every_seconds:
             self._save()
-            self._write_summary("running")
+            self.journal.write_summary("running")
 
     def conclude(self) -> None:
-        reason = self._stop_reason()
-        received = self._request.received
-        self._activity = "saving"
+        received, self._activity = self._request.received, "saving"
+        reason = received.name if received else self._stop_reason()
         if not received:
             self._write_row()
-        finished = reason == "total_steps" and not received
+        finished = reason == "total_steps"
         if self._unsaved or finished:
             self._save(final=finished)
-        self._write_summary("finished" if finished else "stopped", received.name if received else reason)
+        self.journal.write_summary("finished" if finished else "stopped", reason)
         if finished:
             self._checkpoints.drop_history()
         self.run.plot().savefig(self.run.folder / "curve.png")
@@ -191,91 +139,75 @@ class Training:
                 + (f"The last good checkpoint is {kept[0]}. " if kept else "")
                 + "Try a lower learning_rate."
             )
-        elif isinstance(error, OSError) and self._mirrors:
-            error = RunError(f"{unwritable(error)} The same command resumes from the last checkpoint.")
-        if self._mirrors:
-            interrupted = isinstance(error, KeyboardInterrupt)
-            with suppress(OSError):  # The disk may be what failed.
-                self._write_summary("stopped" if interrupted else "failed", str(error) or "SIGINT")
+        elif isinstance(error, OSError):
+            error = RunError(f"{unwritable(error)} The same command resumes the run.")
+        status = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+        with suppress(OSError):  # The disk may be what failed.
+            self.journal.write_summary(status, str(error) or "SIGINT")
         return error
 
     def close(self) -> None:
-        if self._mirrors:
-            self._mirrors.close(self._summary)
-        self._state = self._collector = None
+        if self.journal:
+            self.journal.close()
+        self._state = None
 
     def _heed_signals(self) -> None:
-        if self._request.received:
-            raise _Interrupted
+        """Several processes can only stop together, in `unfinished`."""
+        if self._request.received and self._alone:
+            raise Interrupted
 
     def _stop_reason(self) -> str | None:
-        config, score = self._config, self._evaluation[1]
+        config, journal, target = self._config, self.journal, self._config.stop_return
         if self.step >= config.total_steps:
             return "total_steps"
         if config.stop_step and self.step >= config.stop_step:
             return "stop_step"
-        target = config.stop_return
-        if target is not None and (self._scores.reached(target) or (score is not None and score >= target)):
-            return "stop_return"
-        return None
+        if target is None:
+            return None
+        evaluated = journal.eval_return is not None and journal.eval_return >= target
+        return "stop_return" if evaluated or journal.scores.reached(target) else None
+
+    def _local_state(self) -> Any:
+        return parallel.local(self._state) if self._mesh else self._state
 
     def _evaluate(self) -> None:
-        if self._evaluation[0] == self.step:
-            return
-        self._log.fetch()
-        settings, policy = self._config.eval, self._state.policy
+        config, policy, journal = self._config, self._local_state().policy, self.journal
+        journal.log.fetch()
         self._activity, self._unsaved = "evaluating", True
+        arguments = config, self._act, policy, config.eval.greedy
         with self._clock.paused():
-            scores = evaluate(
-                self._config, self._act, policy, settings.episodes, settings.greedy, self._heed_signals
-            )
-        self._evaluation = self.step, fmean(scores)
-        self._checkpoints.offer_best(policy, fmean(scores), self.step)
+            try:
+                score = fmean(evaluate(*arguments, config.eval.episodes, self._heed_signals))
+            except EnvError:
+                self._save()
+                raise
+            journal.eval_step, journal.eval_return = self.step, score
+            self._checkpoints.offer_best(policy, score, self.step)
+            if config.eval.video:
+                path = self.run.folder / "videos" / f"{self.step:010d}.mp4"
+                try:
+                    video.write(path, video.screens(*arguments, VIDEO_STEPS))
+                    journal.mirrors.video(path, self.step)
+                except (EnvError, RunError) as error:
+                    say(f"Training goes on without a video. {error}")
 
     def _write_row(self) -> None:
-        if self._log.step == self.step:
-            return
-        assert self._mirrors
-        exact = {
-            "seconds": round(self._clock.seconds, 3),
-            "steps_per_second": self._clock.speed,
-            "recent_return": self._scores.recent,
-            "running_return": self._scores.running,
-            "eval_return": self._evaluation[1] if self._evaluation[0] == self.step else None,
-        }
-        self._mirrors.log(self._log.write(self.step, exact))
-        self._unsaved = True
+        if self.journal.log.step < self.step:
+            self.journal.write_row()
+            self._unsaved = True
 
     def _save(self, final: bool = False) -> None:
-        assert self._collector
-        notes = {
-            "step": self.step,
-            "log": self._log.state(),
-            "scores": self._scores.state(),
-            "clock": self._clock.state(),
-            "evaluation": self._evaluation,
-            "env": self._collector.env.state(),
-        }
-        self._checkpoints.save(self._state, notes, final=final)
-        if not self._config.eval.episodes and self._scores.recent is not None:
-            self._checkpoints.offer_best(self._state.policy, self._scores.recent, self.step)
+        state, recent = self._local_state(), self.journal.scores.recent
+        notes = self.journal.state() | {"env": self._supply.env_state()}
+        self._checkpoints.save(state, notes, final=final)
+        if not self._config.eval.episodes and recent is not None:
+            self._checkpoints.offer_best(state.policy, recent, self.step)
         self._saved_at, self._unsaved = self._clock.seconds, False
 
-    def _write_summary(self, status: str, reason: str | None = None) -> None:
-        self._summary |= {
-            "status": status,
-            "reason": reason,
-            "step": self.step,
-            "seconds": round(self._clock.seconds, 3),
-            "train_return": self._scores.train_return(self.step),
-            "eval_return": self._evaluation[1],
-            "eval_step": self._evaluation[0] or None,
-            "steps_per_second": self._clock.speed,
-        }
-        write_json(self.run.folder / "summary.json", self._summary)
-
     def _status(self) -> Status:
-        config, collector = self._config, self._collector
-        step = collector.step if collector else self.step
+        config = self._config
         target = min(config.total_steps, config.stop_step or config.total_steps)
-        return Status(step, target, self._clock.speed, self._scores.recent, self._activity)
+        if not self.journal:
+            return Status(0, target, None, None, self._activity)
+        step, score = self._supply.steps_played, self.journal.scores.recent
+        return Status(step, target, self._clock.speed, score, self._activity)

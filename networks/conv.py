@@ -7,6 +7,7 @@ plain matrix products. The parameters are the same everywhere.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array, lax
 
@@ -74,25 +75,61 @@ def _patches(x: Array, size: int) -> Array:
     return jnp.concatenate(taps, axis=-1)
 
 
-@jax.custom_vjp
 def _unit_stride_conv(x: Array, kernel: Array) -> Array:
+    """Either the input or the output is held once for each tap. The narrower one is."""
+    inputs, outputs = kernel.shape[2:]
+    return (_by_output_taps if outputs < inputs else _by_input_patches)(x, kernel)
+
+
+def _product(x: Array, matrix: Array) -> Array:
+    return (x.reshape(-1, len(matrix)) @ matrix).reshape(*x.shape[:-1], -1)
+
+
+def _summed_outer(small: Array, large: Array) -> Array:
+    """Transposing the small factor is twice as fast; the barrier stops XLA from undoing that."""
+    small, large = (x.reshape(-1, x.shape[-1]) for x in (small, large))
+    return lax.optimization_barrier(small.T @ large)
+
+
+@jax.custom_vjp
+def _by_input_patches(x: Array, kernel: Array) -> Array:
     return plain_conv(x, kernel)
 
 
-def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+def _patches_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array, Array]]:
     patches = _patches(x, len(kernel))
-    y = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, kernel.shape[-1])
-    return y.reshape(*patches.shape[:-1], -1), (x, patches, kernel)
+    return _product(patches, kernel.reshape(patches.shape[-1], -1)), (x, patches, kernel)
 
 
-def _backward(saved: tuple[Array, Array, Array], dy: Array) -> tuple[Array, Array]:
+def _patches_backward(saved: tuple[Array, Array, Array], dy: Array) -> tuple[Array, Array]:
     x, patches, kernel = saved
-    dy = dy.reshape(-1, dy.shape[-1])
-    # Transposing the small factor is twice as fast; the barrier stops XLA from undoing that.
-    dkernel = lax.optimization_barrier(dy.T @ patches.reshape(len(dy), -1)).T
-    dpatches = (dy @ kernel.reshape(-1, dy.shape[-1]).T).reshape(patches.shape)
+    dpatches = _product(dy, kernel.reshape(patches.shape[-1], -1).T)
     (dx,) = jax.vjp(lambda x: _patches(x, len(kernel)), x)[1](dpatches)
-    return dx, dkernel.reshape(kernel.shape)
+    return dx, _summed_outer(dy, patches).T.reshape(kernel.shape)
 
 
-_unit_stride_conv.defvjp(_forward, _backward)
+@jax.custom_vjp
+def _by_output_taps(x: Array, kernel: Array) -> Array:
+    return _taps_forward(x, kernel)[0]
+
+
+def _taps_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+    size, _, inputs, outputs = kernel.shape
+    rows, columns = x.shape[1] - size + 1, x.shape[2] - size + 1
+    taps = _product(x, jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1))
+    taps = taps.reshape(*x.shape[:3], size, size, outputs)
+    shifted = [taps[:, i : i + rows, j : j + columns, i, j] for i, j in np.ndindex(size, size)]
+    return sum(shifted[1:], shifted[0]), (x, kernel)
+
+
+def _taps_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    size, _, inputs, outputs = kernel.shape
+    dtaps = _patches(jnp.pad(dy, ((0, 0), (size - 1,) * 2, (size - 1,) * 2, (0, 0))), size)
+    dx = _product(dtaps, kernel[::-1, ::-1].swapaxes(2, 3).reshape(-1, inputs))
+    dkernel = _summed_outer(dtaps, x) if dtaps.size <= x.size else _summed_outer(x, dtaps).T
+    return dx, dkernel.reshape(size, size, outputs, inputs).swapaxes(2, 3)[::-1, ::-1]
+
+
+_by_input_patches.defvjp(_patches_forward, _patches_backward)
+_by_output_taps.defvjp(_taps_forward, _taps_backward)

@@ -40,7 +40,9 @@ class QNetwork(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.torso, self.atoms = torso, atoms
-        self.layers = nnx.List[NoisyLinear]()  # The advantage stream's two, then the value stream's.
+        self.layers = nnx.List[
+            NoisyLinear
+        ]()  # The advantage stream's two, then the value stream's.
         for outputs in (actions * atoms, atoms) if dueling else (actions * atoms,):
             self.layers.append(NoisyLinear(torso.features, hidden, sigma, rngs))
             self.layers.append(NoisyLinear(hidden, outputs, sigma, rngs))

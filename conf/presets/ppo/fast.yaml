@@ -1,0 +1,14 @@
+# The shortest time to a good score on a few cores: one recipe for all games.
+families: [atari]
+total_steps: 1_000_000
+num_envs: 16
+rollout_steps: 64
+width: 0.5
+normalize_observations: true
+normalize_rewards: true
+epochs: 3
+minibatch_size: 128
+learning_rate: 7e-4
+gae_lambda: 0.85
+clip: 0.2
+value_clip: null

@@ -1,0 +1,17 @@
+# For a GPU with 16 or more cores, where the emulators are the limit and must never wait.
+families: [atari]
+num_envs: 128
+rollout_steps: 16
+env_groups: 2
+overlap: true
+dtype: bfloat16
+normalize_observations: true
+normalize_rewards: true
+epochs: 3
+minibatch_size: 256
+learning_rate: 5e-4
+gae_lambda: 0.85
+clip: 0.2
+value_clip: null
+eval: {every_steps: 2_000_000}
+log: {every_steps: 16_384}

@@ -1,0 +1,2 @@
+# Rainbow without double Q-learning.
+double: false

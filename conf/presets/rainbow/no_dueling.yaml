@@ -1,0 +1,2 @@
+# Rainbow without dueling streams.
+dueling: false

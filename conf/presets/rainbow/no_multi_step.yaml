@@ -1,0 +1,2 @@
+# Rainbow without n-step returns.
+n_steps: 1

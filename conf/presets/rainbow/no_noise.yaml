@@ -1,0 +1,2 @@
+# Rainbow without noisy nets.
+noisy: false

@@ -1,0 +1,2 @@
+# Rainbow without prioritised replay.
+prioritized: false

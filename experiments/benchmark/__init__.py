@@ -1,0 +1,1 @@
+"""Times jaxcade and its peers on the same work: `python -m experiments.benchmark`."""

@@ -1,0 +1,53 @@
+"""An ordinary run of jaxcade, logging included, with a meter around its parts."""
+
+import json
+import sys
+from typing import Any
+
+import jax
+
+from envs.pool import PoolEnv
+from experiments.benchmark.meter import Meter
+from jaxcade import load_config
+from jaxcade.algorithm import find_algorithm
+from jaxcade.training import Training
+
+
+def main(job: dict[str, Any]) -> None:
+    name, *overrides = job["command"]
+    config, meter = load_config(name, *overrides), Meter(job["seconds"])
+    unfinished, record = (meter.timed("logging", f) for f in (Training.unfinished, Training.record))
+    cycle, learned = getattr(config, "phase_size", 1), False
+    asynchronous = jax.default_backend() != "cpu"
+
+    def recording(training: Training, state: Any, metrics: Any, *rest: Any) -> None:
+        nonlocal learned
+        learned = learned or bool(metrics)
+        # A GPU's update would otherwise be counted as part of the inference that waits for it.
+        if asynchronous:
+            jax.block_until_ready(state.policy.params)
+        record(training, state, metrics, *rest)
+        if learned and not meter.started:
+            meter.tick(training.step)
+
+    def going_on(training: Training) -> bool:
+        nonlocal learned
+        if learned and training.step % cycle == 0:
+            meter.tick(training.step)
+            learned = False
+        return unfinished(training)
+
+    patches: dict[tuple[type, str], Any] = {
+        (Training, "record"): recording,
+        (Training, "unfinished"): going_on,
+    }
+    if not (config.overlap or config.xla_rollout or config.env_groups > 1):
+        patches[Training, "collect"] = meter.timed("collecting", Training.collect)
+        patches[PoolEnv, "step"] = meter.timed("emulation", PoolEnv.step)
+    for (owner, attribute), function in patches.items():
+        setattr(owner, attribute, function)
+    find_algorithm(name).train(config)
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))

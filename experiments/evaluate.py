@@ -1,0 +1,66 @@
+"""Plays the agent of a run folder: scores it, records it, or shows it in a window."""
+
+import argparse
+import sys
+from pathlib import Path
+from statistics import fmean
+
+from scipy import stats
+
+from jaxcade import EnvError, RunError, load_run, video
+from jaxcade.compose import parse_overrides
+from jaxcade.run import VIDEO_STEPS
+
+
+def summarize(scores: list[float]) -> str:
+    text = f"Mean of {len(scores)} game(s): {fmean(scores):,.2f}"
+    if len(scores) == 1:
+        return text
+    margin = stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
+    return f"{text} (95% t-interval {fmean(scores) - margin:,.2f} to {fmean(scores) + margin:,.2f})"
+
+
+def play(arguments: argparse.Namespace) -> None:
+    run, given = load_run(arguments.run_dir), parse_overrides(arguments.overrides)
+    protocol = dict(given.pop("env_options", {}))
+    if given:
+        raise RunError(f"Only env_options.* can change after training, not {min(map(str, given))}.")
+    if arguments.video:
+        video.require_format(arguments.video)
+    options = {
+        "checkpoint": arguments.checkpoint,
+        "greedy": arguments.greedy,
+        "env_options": protocol,
+    }
+    if arguments.window:
+        video.show(run.screens(**options, most_steps=arguments.steps))
+    if arguments.video:
+        print(f"Video: {run.video(arguments.video, **options, most_steps=arguments.steps).path}")
+    scores = run.evaluate(arguments.episodes, **options)
+    print(
+        f"{run.config.env}, {arguments.checkpoint} checkpoint, {run.config.env_options | protocol}"
+    )
+    for number, score in enumerate(scores, 1):
+        print(f"Game {number}: {score:,.10g}")
+    print(summarize(scores))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m experiments.evaluate", description=__doc__)
+    add = parser.add_argument
+    add("run_dir")
+    add("overrides", nargs="*", metavar="env_options.KEY=VALUE", help="another protocol")
+    add("--episodes", type=int, metavar="N", help="games to play; by default as the run did")
+    add("--checkpoint", choices=("last", "best"), default="last")
+    add("--greedy", action=argparse.BooleanOptionalAction, help="by default as the run did")
+    add("--video", type=Path, metavar="FILE", help="record one game as .mp4 or .gif")
+    add("--window", action="store_true", help="watch one game live")
+    add("--steps", type=int, default=VIDEO_STEPS, metavar="N", help="the most steps to show")
+    try:
+        play(parser.parse_intermixed_args())
+    except (RunError, EnvError) as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Figures and tables from folders of runs: `python -m experiments.report`."""

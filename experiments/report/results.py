@@ -1,0 +1,157 @@
+"""Reads run folders, and sorts them into methods and tasks by what differs between them."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxcade import RunError
+from jaxcade.config import RunConfig, flatten, operational_keys
+from jaxcade.folder import read_settings, read_summary
+from jaxcade.identity import label
+from jaxcade.metrics import read_rows
+
+KeyT = TypeVar("KeyT", bound=Hashable)
+
+NO_PART_OF_A_METHOD = {*operational_keys(RunConfig()), "env", "env_options", "seed"}
+PLANNED_ENDS = ("total_steps", "stop_step", "stop_return")
+
+
+@dataclass
+class Result:
+    folder: Path
+    algorithm: str  # With its variant and preset.
+    env: str
+    seed: int
+    settings: dict[str, str]  # Values are as a user would type them.
+    protocol: dict[str, str]
+    step: int
+    score: float
+    curve: np.ndarray  # [4, rows]: step, seconds, games since the last row, their mean score.
+    method: str = ""
+    suite: str = ""  # Tasks whose scores may be pooled.
+    task: str = ""
+
+
+def group(results: Iterable[Result], key: Callable[[Result], KeyT]) -> dict[KeyT, list[Result]]:
+    groups = defaultdict[KeyT, list[Result]](list)
+    for result in results:
+        groups[key(result)].append(result)
+    return dict(groups)
+
+
+def load(roots: list[Path], score: str, unfinished: bool) -> tuple[list[Result], list[str]]:
+    """The usable runs, in order, and a note on each thing that is missing or left out."""
+    results, notes = [], []
+    for folder in sorted({folder.resolve(): folder for folder in _folders(roots)}.values()):
+        try:
+            summary = read_summary(folder)
+            if summary["reason"] not in PLANNED_ENDS:
+                state = f"{summary['status']} at step {summary['step']:,}"
+                notes.append(f"Unfinished{'' if unfinished else ', left out'}: {folder} ({state}).")
+                if not unfinished:
+                    continue
+            if summary[score] is None:
+                notes.append(f"No {score}, left out: {folder}.")
+                continue
+            results.append(_read(folder, summary, score))
+        except (RunError, OSError, ValueError, KeyError, TypeError) as error:
+            notes.append(f"Damaged, left out: {folder} ({error!r}).")
+    _name_tasks(results)
+    _name_methods(results)
+    kept = []
+    for same in group(results, lambda r: (r.task, r.method, r.seed)).values():
+        kept.append(longest := max(same, key=lambda r: r.step))
+        notes += [
+            f"A repeat of {longest.folder}, left out: {r.folder}." for r in same if r is not longest
+        ]
+    kept.sort(key=lambda r: (r.task, r.method, r.seed))
+    return kept, [*notes, *_gaps(kept)]
+
+
+def _folders(roots: list[Path]) -> Iterator[Path]:
+    for root in roots:
+        if not root.is_dir():
+            raise RunError(f"{root} is no folder. Name folders that hold runs, such as runs.")
+        for folder, children, files in os.walk(root, followlinks=True):
+            if {"summary.json", "metrics.jsonl"} & set(files):
+                children.clear()
+                yield Path(folder)
+
+
+def _read(folder: Path, summary: dict[str, Any], score: str) -> Result:
+    config = read_settings(folder)
+    settings = {key: value for key, value in config.items() if key not in NO_PART_OF_A_METHOD}
+    preset = f" {Path(config['preset']).stem.lower()}" if config["preset"] else ""
+    rows = read_rows(folder)
+    if score == "eval_return":
+        points = [(r["step"], r["seconds"], 1, r[score]) for r in rows if score in r]
+    else:
+        points = [
+            (r["step"], r["seconds"], r["episodes"], r["episode_return"])
+            for r in rows
+            if r["episodes"]
+        ]
+    if not points:
+        raise ValueError("metrics.jsonl holds no scores")
+    return Result(
+        folder=folder,
+        algorithm=label(summary["algorithm"], summary["variant"]) + preset,
+        env=config["env"],
+        seed=config["seed"],
+        settings=_as_typed(settings | {"code": summary["source"][:6]}),
+        protocol=_as_typed(summary["protocol"]),
+        step=summary["step"],
+        score=float(summary[score]),
+        curve=np.array(points, float).T,
+    )
+
+
+def _as_typed(settings: dict[str, Any]) -> dict[str, str]:
+    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in flatten(settings)}
+
+
+def _differing(dicts: list[dict[str, str]]) -> set[str]:
+    return {key for key in set().union(*dicts) if len({each.get(key) for each in dicts}) > 1}
+
+
+def _spell(values: dict[str, str], keys: set[str]) -> str:
+    return ", ".join(f"{key}={values[key]}" for key in sorted(keys & values.keys()))
+
+
+def _name_tasks(results: list[Result]) -> None:
+    def kind(result: Result) -> str:
+        atari = "noop_max" in result.protocol and not result.env.startswith("gymnasium:")
+        return "Atari" if atari else result.env
+
+    for name, alike in group(results, kind).items():
+        keys = _differing([result.protocol for result in alike])
+        for result in alike:
+            suffix = f" ({_spell(result.protocol, keys) or 'default'})" if keys else ""
+            result.task = result.env + suffix
+            result.suite = name + suffix if name == "Atari" else "Other envs"
+
+
+def _name_methods(results: list[Result]) -> None:
+    """Defaults follow the env, so only what differs within one env tells methods apart."""
+    for algorithm, alike in group(results, lambda r: r.algorithm).items():
+        by_env = group(alike, lambda r: r.env).values()
+        keys = set().union(*(_differing([r.settings for r in runs]) for runs in by_env))
+        for result in alike:
+            result.method = f"{algorithm} {_spell(result.settings, keys)}".strip()
+
+
+def _gaps(results: list[Result]) -> Iterator[str]:
+    seeds, cells = {r.seed for r in results}, group(results, lambda r: (r.task, r.method))
+    for task in dict.fromkeys(r.task for r in results):
+        for method in sorted({r.method for r in results}):
+            runs = cells.get((task, method), [])
+            if missing := sorted(seeds - {r.seed for r in runs}):
+                yield f"Missing: {method} on {task}, seed {', '.join(map(str, missing))}."
+            if len({r.step for r in runs}) > 1:
+                yield f"The seeds of {method} on {task} ended at different steps."

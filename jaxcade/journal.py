@@ -1,0 +1,98 @@
+"""What a run writes down about itself: config.yaml, summary.json, metrics and their mirrors."""
+
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jaxcade.clock import Clock
+from jaxcade.collector import Game
+from jaxcade.config import RunConfig, to_dict
+from jaxcade.files import write_json, write_text
+from jaxcade.folder import FORMAT, read_summary
+from jaxcade.identity import Identity
+from jaxcade.metrics import MetricsLog
+from jaxcade.mirrors import Mirrors
+from jaxcade.provenance import provenance
+from jaxcade.scores import Scores
+
+
+class Journal:
+    """`saved` is the `state()` that a checkpoint holds."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        folder: Path,
+        identity: Identity,
+        clock: Clock,
+        saved: dict[str, Any] | None,
+    ) -> None:
+        self._folder, self._clock = folder, clock
+        self.step: int = saved["step"] if saved else 0  # Agent steps learned from.
+        self.scores = Scores(saved and saved["scores"])
+        self.eval_step: int = saved["evaluation"][0] if saved else 0
+        self.eval_return: float | None = saved["evaluation"][1] if saved else None
+        if saved:
+            clock.load_state(saved["clock"])
+        earlier = read_summary(folder) if (folder / "summary.json").exists() else {}
+        self._summary = {
+            "format": FORMAT,
+            **identity._asdict(),
+            "id": earlier.get("id", uuid.uuid4().hex[:12]),
+            "sources": list(dict.fromkeys([*earlier.get("sources", []), identity.source])),
+            "protocol": config.env_options,
+            **provenance(),
+        }
+        self.write_summary("running")
+        settings = yaml.safe_dump(to_dict(config), sort_keys=False, allow_unicode=True)
+        write_text(folder / "config.yaml", settings)
+        self.log = MetricsLog(folder, saved and saved["log"])
+        self.mirrors = Mirrors(config, folder, self._summary)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "log": self.log.state(),
+            "scores": self.scores.state(),
+            "clock": self._clock.state(),
+            "evaluation": (self.eval_step, self.eval_return),
+        }
+
+    def add(self, step: int, games: list[Game], metrics: Mapping[str, Any]) -> None:
+        self.step = step
+        if games:
+            self.scores.add(games, step)
+            for game in games:
+                self.log.add({"episode_return": game.score, "episode_length": game.length})
+        if metrics:
+            self.log.add(metrics)
+            self._clock.tick(step)
+
+    def write_row(self) -> None:
+        exact = {
+            "seconds": round(self._clock.seconds, 3),
+            "steps_per_second": self._clock.speed,
+            "recent_return": self.scores.recent,
+            "running_return": self.scores.running,
+            "eval_return": self.eval_return if self.eval_step == self.step else None,
+        }
+        self.mirrors.log(self.log.write(self.step, exact))
+
+    def write_summary(self, status: str, reason: str | None = None) -> None:
+        self._summary |= {
+            "status": status,
+            "reason": reason,
+            "step": self.step,
+            "seconds": round(self._clock.seconds, 3),
+            "train_return": self.scores.train_return(self.step),
+            "eval_return": self.eval_return,
+            "eval_step": self.eval_step or None,
+            "steps_per_second": self._clock.speed,
+        }
+        write_json(self._folder / "summary.json", self._summary)
+
+    def close(self) -> None:
+        self.mirrors.close(self._summary)

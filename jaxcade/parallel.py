@@ -1,0 +1,111 @@
+"""Data parallelism over devices and processes.
+
+Every device holds the whole state and each whole rollout. What they divide is the work that
+matters, the gradient of each minibatch, so an update equals that of one device.
+"""
+
+import functools
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxcade.config import RunConfig
+from jaxcade.errors import RunError
+from jaxcade.rollout import Rollout
+
+TreeT = TypeVar("TreeT")
+
+AXIS = "data"
+FAREWELL_SECONDS = 30  # How long a process that has failed waits for the others.
+
+
+def connect(config: RunConfig) -> None:
+    """Joins the run's other processes. This must come before JAX first computes."""
+    cluster = config.distributed
+    if cluster.processes == 1 or jax.distributed.is_initialized():
+        return
+    try:
+        # Left to itself, JAX would listen on every interface and ask cloud services who we are.
+        jax.distributed.initialize(
+            cluster.coordinator,
+            cluster.processes,
+            cluster.process_id,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=cluster.coordinator,
+            shutdown_timeout_seconds=FAREWELL_SECONDS,
+        )
+    except RuntimeError as error:
+        raise RunError(f"Cannot join the processes at {cluster.coordinator}: {error}") from None
+
+
+def mesh(config: RunConfig) -> Mesh | None:
+    """The first `devices` of each process, or None if that is one device in all."""
+    if config.devices > jax.local_device_count():
+        raise RunError(
+            f"devices={config.devices}, but JAX finds {jax.local_device_count()} here. Lower it."
+        )
+    processes = range(jax.process_count())
+    devices = [each for p in processes for each in jax.local_devices(p)[: config.devices]]
+    return Mesh(devices, AXIS) if len(devices) > 1 else None
+
+
+def replicate(tree: TreeT, mesh: Mesh | None) -> TreeT:
+    """The first process's `tree`, on every device."""
+    if mesh is None:
+        return tree
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    return jax.tree.map(
+        lambda x, like: jax.make_array_from_process_local_data(
+            everywhere, np.asarray(x, like.dtype)
+        ),
+        multihost_utils.broadcast_one_to_all(tree),
+        tree,
+    )
+
+
+def local(tree: TreeT) -> TreeT:
+    """This process's first copy of a replicated tree. Nothing is moved."""
+    return jax.tree.map(lambda x: x.addressable_data(0), tree)
+
+
+def gather_rollout(rollout: Rollout, mesh: Mesh) -> Rollout:
+    """The rollouts of all processes side by side, on every device."""
+    if jax.process_count() == 1:
+        return jax.device_put(rollout, NamedSharding(mesh, PartitionSpec()))
+    # Each process offers its part from each of its devices, and the first offer is taken.
+    offers = NamedSharding(mesh, PartitionSpec(AXIS))
+
+    def offer(x: jax.Array) -> jax.Array:
+        copies = [jax.device_put(x[None], device) for device in mesh.local_devices]
+        return jax.make_array_from_single_device_arrays((mesh.size, *x.shape), offers, copies)
+
+    return _side_by_side(mesh)(jax.tree.map(offer, rollout))
+
+
+def gather_rows(rows: np.ndarray, most: int) -> np.ndarray:
+    """The float64 rows of all processes, of which each has at most `most`."""
+    if jax.process_count() == 1:
+        return rows
+    padded = np.full((most, rows.shape[1]), np.nan)
+    padded[: len(rows)] = rows
+    # JAX would round float64 to float32.
+    gathered = multihost_utils.process_allgather(padded.view(np.uint32), tiled=True).view(float)
+    return gathered[~np.isnan(gathered[:, 0])]
+
+
+def largest(number: int) -> int:
+    """The largest number that any process gives. Each waits here for all the others."""
+    return int(gather_rows(np.array([[number]], float), 1).max())
+
+
+@functools.cache
+def _side_by_side(mesh: Mesh) -> Any:
+    def join(offers: jax.Array) -> jax.Array:
+        parts = offers[:: len(mesh.local_devices)]
+        return jax.numpy.concatenate(list(parts), axis=1) if offers.ndim > 1 else parts[0]
+
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    return jax.jit(functools.partial(jax.tree.map, join), out_shardings=everywhere)

@@ -1,0 +1,61 @@
+"""Opens a run for training, and sees that its folder says how that ended."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, cast
+
+import jax
+
+import envs
+from jaxcade import parallel
+from jaxcade.clock import Clock
+from jaxcade.compilation import use_persistent_cache
+from jaxcade.compose import complete
+from jaxcade.config import RunConfig
+from jaxcade.folder import claim
+from jaxcade.follower import DONE, Dismissed, Follower
+from jaxcade.identity import identify
+from jaxcade.progress import say
+from jaxcade.signals import StopRequest
+from jaxcade.supply import require_rollout_fits
+from jaxcade.tape import Act
+from jaxcade.training import Interrupted, Training
+
+
+@contextmanager
+def open_training(
+    config: RunConfig, act: Act, loss: Callable[..., Any] | None = None
+) -> Iterator[Training]:
+    """A `loss` from outside the algorithm's file makes the run a variant, kept and named apart."""
+    clock, config = Clock(), complete(config)
+    parallel.connect(config)
+    parallel.mesh(config)
+    env = envs.describe(config.env, config.env_options)
+    require_rollout_fits(config, env.spec)
+    use_persistent_cache()
+    identity = identify(type(config), loss, env.modules)
+    if identity.variant:
+        jax.clear_caches()  # The loss may read a variable that has changed since it was compiled.
+    with StopRequest() as request, suppress(Dismissed), ExitStack() as stack:
+        if jax.process_index():
+            follower = Follower(config, act, env.spec, request)
+            with follower.resources:
+                yield cast(Training, follower)
+            return
+        training = None
+        try:
+            folder = stack.enter_context(claim(config, identity))
+            training = Training(config, act, env.spec, folder, identity, request, clock)
+            with training.resources:
+                with suppress(Interrupted):
+                    yield training
+                training.conclude()
+        except BaseException as error:
+            if training is None or training.journal is None:
+                parallel.largest(DONE)  # The other processes are waiting to start.
+                raise
+            raise training.fail(error) from error.__cause__
+        finally:
+            if training:
+                training.close()
+        say(str(training.run))

@@ -1,0 +1,30 @@
+"""The text of `--help`."""
+
+import functools
+import inspect
+import re
+import sys
+
+from jaxcade.compose import presets
+from jaxcade.config import RunConfig, flatten, to_dict
+
+
+def usage(config_type: type[RunConfig]) -> str:
+    """The settings, each with its default and its comment in the source."""
+    lines = [
+        inspect.getdoc(sys.modules[config_type.__module__]) or "",
+        f"\nUsage: python {sys.argv[0]} [-m] env=NAME [key=value ...] [--cfg job]",
+        f"Presets: {', '.join(presets(config_type)) or 'none'}",
+        "`--cfg job` shows the defaults of another env, and `--hydra-help` all flags.\n",
+    ]
+    config = config_type()
+    for key, value in flatten(to_dict(config) | {"env_options": "{}"}):
+        *group, field = key.split(".")
+        owner = type(functools.reduce(getattr, group, config))
+        source = "".join(inspect.getsource(base) for base in owner.__mro__[:-1])
+        comment = re.search(rf"^    {field}:.*  # (.*)", source, re.MULTILINE)
+        shown = (
+            "null" if value is None else str(value).lower() if isinstance(value, bool) else value
+        )
+        lines.append(f"  {f'{key}={shown}':34} {comment[1] if comment else ''}".rstrip())
+    return "\n".join(lines)

@@ -1,0 +1,98 @@
+"""One game of a policy, in the env's own colours."""
+
+import base64
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcade.collector import Collector
+from jaxcade.config import RunConfig
+from jaxcade.errors import RunError
+from jaxcade.model import Model
+from jaxcade.tape import Act
+
+STEPS_PER_SECOND = 30
+FORMATS = {  # FFmpeg's codec, pixel format and filter. H.264 needs even sides.
+    ".mp4": ("libx264", "yuv420p", "scale=2*iw:2*ih:flags=neighbor"),
+    ".gif": ("gif", "pal8", "split[a][b];[a]palettegen[palette];[b][palette]paletteuse"),
+}
+
+
+class Video(NamedTuple):
+    """A file, which plays inline as the value of a notebook's cell."""
+
+    path: Path
+
+    def _repr_html_(self) -> str:
+        data = base64.b64encode(self.path.read_bytes()).decode()
+        if self.path.suffix.lower() == ".gif":
+            return f'<img src="data:image/gif;base64,{data}">'
+        return f'<video controls autoplay loop muted src="data:video/mp4;base64,{data}"></video>'
+
+
+def screens(
+    config: RunConfig, act: Act, policy: Model, greedy: bool, most_steps: int
+) -> Iterator[np.ndarray]:
+    """The screen after each step, until the game ends or has had `most_steps`."""
+    step, drawn = config.total_steps, list[np.ndarray]()
+    with Collector(config, act, step=step, evaluation_envs=1, greedy=greedy, render=True) as player:
+        while most_steps > 0 and not player.games:
+            start = player.step
+            player.collect(policy, lambda: drawn.append(player.env.render()))
+            end = player.games[0].step if player.games else player.step
+            yield from drawn[: min(most_steps, (end - start) // config.num_envs)]
+            most_steps -= len(drawn)
+            drawn.clear()
+
+
+def require_format(path: Path) -> tuple[str, str, str]:
+    if path.suffix.lower() not in FORMATS:
+        raise RunError(f"A video's name ends in {' or '.join(FORMATS)}, which {path} does not.")
+    return FORMATS[path.suffix.lower()]
+
+
+def write(path: Path, screens: Iterator[np.ndarray]) -> Video:
+    import imageio_ffmpeg
+
+    codec, pixels, graph = require_format(path)
+    first, path = next(screens), path.expanduser().resolve()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"")
+        writer = imageio_ffmpeg.write_frames(
+            str(path),
+            first.shape[1::-1],
+            fps=STEPS_PER_SECOND,
+            codec=codec,
+            pix_fmt_out=pixels,
+            macro_block_size=1,
+            output_params=["-vf", graph],
+        )
+        writer.send(None)
+        for screen in itertools.chain([first], screens):
+            writer.send(np.ascontiguousarray(screen))
+        writer.close()
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error}") from None
+    return Video(path)
+
+
+def show(screens: Iterator[np.ndarray]) -> None:
+    """Plays in a window, until the end or until that is closed."""
+    from matplotlib import pyplot
+
+    figure = pyplot.figure("jaxcade")
+    if not figure.canvas.required_interactive_framework:
+        raise RunError("There is no display to open a window on. Record a video instead.")
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    image = axes.imshow(next(screens))
+    for screen in screens:
+        if not pyplot.fignum_exists(figure.number):
+            return
+        image.set_data(screen)
+        pyplot.pause(1 / STEPS_PER_SECOND)
+    pyplot.close(figure)

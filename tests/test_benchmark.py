@@ -1,0 +1,28 @@
+"""The benchmark's machinery. No timing is asserted."""
+
+import pytest
+
+from experiments.benchmark import __main__ as benchmark
+from experiments.benchmark import ceilings
+from experiments.benchmark.works import WORKS, Work
+from jaxcade import load_config
+
+
+@pytest.mark.parametrize("name", WORKS)
+def test_every_work_composes(name):
+    algorithm, *overrides = WORKS[name].command.split()
+    assert load_config(algorithm, *overrides).env.lower() in (name.split("-")[1], "spaceinvaders")
+
+
+def test_the_operations_of_a_ppo_step_by_hand():
+    first, rest = 400 * 256 * 32, 81 * 512 * 64 + 49 * 576 * 64 + 3136 * 512
+    forward, gradient = 2 * (first + rest), 2 * (2 * first + 3 * rest)
+    counted = ceilings.operations_a_step("ppo", load_config("ppo"))
+    assert counted == pytest.approx(forward + 4 * gradient, rel=0.03)
+
+
+def test_a_work_is_measured_and_an_absent_peer_is_skipped():
+    work = Work("ppo env=CartPole wandb.mode=disabled", peer="not_installed")
+    (row,) = benchmark.measure("small", work, repeats=1, seconds=0.1)
+    assert len(row) == len(benchmark.COLUMNS) and row[:2] == ["small", "jaxcade"] and not row[3]
+    assert sum(int(share[:-1]) for share in row[6].split(", ")) == pytest.approx(100, abs=2)

@@ -1,0 +1,96 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from helpers import assert_close
+from scipy import integrate, stats
+
+from networks import conv
+from networks.distributions import Categorical, Gaussian
+from networks.q_network import NoisyLinear, QNetwork
+from networks.torsos import Torso
+
+RNG = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return jnp.asarray(RNG.normal(size=shape), jnp.float32)
+
+
+@pytest.mark.parametrize(
+    ("sides", "size", "stride"),
+    [((84, 84), 8, 4), ((15, 23), 4, 2), ((9, 7), 3, 1), ((84, 64), 5, 5)],
+)
+def test_the_cpu_convolution_and_its_gradients_equal_the_plain_one(sides, size, stride):
+    x, kernel = normal(2, *sides, 3), normal(size, size, 3, 5) / size
+
+    def results(form):
+        grad = jax.value_and_grad(lambda x, k: jnp.sin(form(x, k, stride)).mean(), (0, 1))
+        return jax.jit(lambda x, k: (form(x, k, stride), grad(x, k)))(x, kernel)
+
+    assert_close(results(conv.cpu_conv), results(conv.plain_conv), atol=2e-5, rtol=1e-4)
+
+
+def test_max_pool_equals_reduce_window():
+    x = normal(2, 7, 10, 3)
+    expected = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+    np.testing.assert_array_equal(jax.jit(conv.max_pool)(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "width", "hidden", "parameters"),
+    [
+        ("nature", (4, 84, 84), 1, [512], 8224 + 32832 + 36928 + 3137 * 512),
+        ("nature", (4, 84, 84), 0.5, [512], 4112 + 8224 + 9248 + 1569 * 256),
+        ("impala", (3, 64, 64), 1, [256], 448 + 4 * 2320 + 4640 + 9 * 9248 + 2049 * 256),
+        ("efficient", (4, 84, 84), 1, [], 3232 + 51264),
+        ("mlp", (4,), 2, [8, 8], 5 * 16 + 17 * 16),
+    ],
+)
+def test_torsos_have_the_published_sizes(name, shape, width, hidden, parameters):
+    def make():
+        torso = Torso([shape], name, width, hidden, "relu", rngs=nnx.Rngs(0))
+        assert torso([jnp.zeros((2, *shape))]).shape == (2, torso.features)
+        return nnx.state(torso)
+
+    assert sum(x.size for x in jax.tree.leaves(jax.eval_shape(make))) == parameters
+
+
+def test_categorical_against_scipy():
+    p, q = np.array([0.2, 0.5, 0.3]), np.array([0.6, 0.1, 0.3])
+    pi = Categorical(jnp.log(p)[None])
+    assert pi.entropy()[0] == pytest.approx(stats.entropy(p))
+    assert pi.kl(Categorical(jnp.log(q)[None]))[0] == pytest.approx(stats.entropy(p, q))
+    assert pi.log_prob(pi.mode())[0] == pytest.approx(np.log(0.5))
+    draws = Categorical(jnp.tile(jnp.log(p), (20000, 1))).sample(jax.random.key(0))
+    np.testing.assert_allclose(np.bincount(draws) / 20000, p, atol=0.015)
+
+
+def test_gaussian_against_scipy():
+    p, q = stats.norm(1, 0.5), stats.norm(-1, 2)
+    pi, other = (
+        Gaussian(jnp.full((9000, 2), d.mean()), jnp.full((9000, 2), np.log(d.std())))
+        for d in (p, q)
+    )
+    kl = integrate.quad(lambda x: p.pdf(x) * (p.logpdf(x) - q.logpdf(x)), -5, 7)[0]
+    assert pi.kl(other)[0] == pytest.approx(2 * kl, rel=1e-5)
+    assert pi.entropy()[0] == pytest.approx(2 * p.entropy(), rel=1e-5)
+    assert pi.log_prob(jnp.array([0.3, 2.0]))[0] == pytest.approx(
+        p.logpdf([0.3, 2]).sum(), rel=1e-5
+    )
+    assert stats.kstest(np.ravel(pi.sample(jax.random.key(0))), p.cdf).pvalue > 0.01
+
+
+def test_a_noisy_layer_equals_its_noisy_weights():
+    layer, x, noise = NoisyLinear(4, 3, 0.5, nnx.Rngs(0)), normal(2, 4), normal(7)
+    weights = layer.mean.kernel[...] + 0.25 * np.outer(noise[:4], noise[4:])
+    expected = x @ weights + layer.mean.bias[...] + 0.25 * noise[4:]
+    np.testing.assert_allclose(layer(x, noise), expected, atol=1e-5)
+
+
+def test_dueling_values_average_to_the_value_stream():
+    rngs, x = nnx.Rngs(0), normal(2, 4)
+    network = QNetwork(Torso([(4,)], "mlp", 1, [], "relu", rngs=rngs), 8, 3, 5, True, None, rngs)
+    value = network.layers[3].mean(jax.nn.relu(network.layers[2].mean(x)))
+    np.testing.assert_allclose(network((x,), None).mean(1), value, atol=1e-6)

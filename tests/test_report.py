@@ -1,0 +1,135 @@
+"""`python -m experiments.report`, on folders with known numbers."""
+
+import csv
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from experiments.report import __main__ as report
+from experiments.report import results, statistics, tables
+
+
+def make_run(env, seed, score, algorithm="ppo", sticky=0.0, folder=None, summary=(), **settings):
+    folder = Path(folder or f"runs/{len(list(Path().glob('runs/*')))}")
+    folder.mkdir(parents=True)
+    protocol = {"noop_max": 30, "repeat_action_probability": sticky} if env != "CartPole" else {}
+    config = {"env": env, "seed": seed, "preset": None, "gamma": 0.99, "stop_step": seed} | settings
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    whole = {"format": 1, "algorithm": algorithm, "variant": None, "source": "abcdef12"}
+    whole |= {"status": "finished", "reason": "total_steps", "step": 1000, "protocol": protocol}
+    (folder / "summary.json").write_text(
+        json.dumps(whole | {"train_return": score, **dict(summary)})
+    )
+    rows = [
+        {"step": s, "seconds": s / 10, "episodes": 2, "episode_return": score * s / 1000}
+        for s in range(10, 1001, 10)
+    ]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder
+
+
+def load():
+    return results.load([Path("runs")], "train_return", unfinished=False)
+
+
+def test_the_aggregates_by_hand():
+    scores = np.array([[[0.0, 1, 2, 3], [4, 5, 6, 100], [1, 1, 1, 1]]])
+    values = {name: statistic(scores)[0] for name, statistic in statistics.AGGREGATES.items()}
+    assert values == pytest.approx({"IQM": 12 / 6, "Median": 1.5, "Mean": 125 / 12})
+    assert statistics.profile(scores[0], np.array([0, 1, 99])).value.tolist() == [
+        11 / 12,
+        0.5,
+        1 / 12,
+    ]
+
+
+@given(st.integers(0, 999), st.integers(1, 5), st.integers(1, 5))
+def test_the_probability_of_improvement_is_the_mean_mann_whitney_statistic(seed, n, m):
+    rng = np.random.default_rng(seed)
+    x, y = rng.integers(4, size=(3, n)), rng.integers(4, size=(3, m))
+    expected = stats.mannwhitneyu(x, y, axis=1).statistic.mean() / (n * m)
+    assert statistics.improvement(x[None], y[None])[0] == pytest.approx(expected)
+
+
+def test_the_bootstrap_is_stratified_and_agrees_with_scipys():
+    scores = np.random.default_rng(0).normal(size=(4, 10)) + 100 * np.arange(4)[:, None]
+    ours = statistics.bootstrap(statistics.AGGREGATES["Mean"], scores)
+    theirs = stats.bootstrap(
+        tuple(scores), lambda *x, axis: np.mean(x, (0, axis)), method="percentile", rng=0
+    )
+    assert ours[1:] == pytest.approx(tuple(theirs.confidence_interval), abs=0.03)
+
+
+def test_labels_come_from_what_differs_and_protocols_stay_apart():
+    make_run("Pong", 0, 1), make_run("Pong", 0, 2, gamma=0.9), make_run("Pong", 0, 3, sticky=0.25)
+    (
+        make_run("Pong", 0, 4, "ppg", preset="fast"),
+        make_run("CartPole", 0, 5, "ppg", preset="fast", gamma=0.5),
+    )
+    make_run("Pong", 0, 6, "mine"), make_run("Pong", 1, 7, "mine", summary={"source": "999999"})
+    make_run("Pong", 0, 8, summary={"variant": "kl-123456"})
+    named = {result.score: (result.method, result.task) for result in load()[0]}
+    plain, sticky = (f"Pong (repeat_action_probability={p})" for p in (0.0, 0.25))
+    assert named == {
+        1: ("ppo gamma=0.99", plain),
+        2: ("ppo gamma=0.9", plain),
+        3: ("ppo gamma=0.99", sticky),
+        4: ("ppg fast", plain),
+        5: ("ppg fast", "CartPole"),
+        6: ("mine code=abcdef", plain),
+        7: ("mine code=999999", plain),
+        8: ("ppo+kl-123456", plain),
+    }
+    assert len({result.suite for result in load()[0]}) == 3
+
+
+def test_missing_unfinished_damaged_and_repeated_runs_are_named():
+    for seed in (0, 1):
+        make_run("Pong", seed, seed)
+    make_run("Breakout", 0, 1)
+    make_run("Pong", 0, 9, folder="runs/repeat")
+    make_run("Breakout", 1, 9, folder="runs/live", summary={"status": "running", "reason": None})
+    for name in ("summary.json", "config.yaml", "metrics.jsonl"):
+        (make_run("Pong", 2, 9, folder=f"runs/bad-{name}") / name).write_text("{]\n")
+    kept, notes = load()
+    assert [result.score for result in kept] == [1, 0, 1]
+    kinds = [note.split()[0].rstrip(",:") for note in notes]
+    assert kinds == ["Damaged"] * 3 + ["Unfinished", "A", "Missing"]
+    assert "runs/live" in notes[3] and "runs/repeat" in notes[4] and "Breakout, seed 1" in notes[5]
+
+
+def test_users_text_stays_text_in_tables():
+    table = [["Env", "a|b_ *c*"], ["x", "50% & $y_1$ ± \\"]]
+    assert tables.as_markdown(table).splitlines()[0] == r"| Env | a\|b\_ \*c\* |"
+    assert r"x & 50\% \& \$y\_1\$ $\pm$ \textbackslash{} \\" in tables.as_latex(table)
+
+
+def test_the_whole_report_is_right_and_reproducible(monkeypatch):
+    for seed in range(3):
+        for algorithm, level in (("ppo", 0), ("a$b$^", 1)):  # Random play, and human play.
+            make_run("Pong", seed, (-20.7, 14.6)[level], algorithm)
+            make_run("Breakout", seed, (1.7, 30.5)[level] + 0.288 * (seed - 1), algorithm)
+    for out in ("one", "two"):
+        monkeypatch.setattr(sys, "argv", ["report", "runs", "runs/0", "--out", out])
+        report.main()
+    one, two = ({p.name: p.read_bytes() for p in Path(out).iterdir()} for out in ("one", "two"))
+    assert one == two and len(one) == 15
+    page = one["report.md"].decode()
+    assert r"| a\$b\$^ | 1.000 (" in page and "| 1.000 (1.000 to 1.000) |\n" in page
+    row = next(csv.DictReader(one["scores.csv"].decode().splitlines()))
+    assert (row["env"], float(row["mean"]), float(row["deviation"])) == pytest.approx(
+        ("Breakout", 30.5, 0.288)
+    )
+    curve = json.loads(one["curves.json"])["Breakout"]["ppo"]
+    np.testing.assert_allclose(
+        curve["mean"][:-1], 1.7 * np.array(curve["steps"][:-1]) / 1000, atol=1e-3
+    )
+    np.testing.assert_allclose(curve["seconds"][:-1], np.array(curve["steps"][:-1]) / 10, atol=1e-3)
+    assert curve["low"][-1] < curve["mean"][-1] < curve["high"][-1]

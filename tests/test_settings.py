@@ -1,0 +1,101 @@
+"""No setting is accepted and never read: changing any one changes what is computed."""
+
+import dataclasses
+import hashlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import TINY, algorithm, last_checkpoint, same, tiny, train_tiny
+
+import envs
+from jaxcade import load_config
+from jaxcade.collector import Collector
+from jaxcade.config import learning_settings
+
+OTHER = {
+    "network": "impala",
+    "activation": "elu",
+    "hidden": (5,),
+    "dtype": "bfloat16",
+    "optimizer": "rmsprop",
+    "baseline": "none",
+    "epsilon_decay": "exponential",
+    "support": (-1.0, 3.0),
+    "value_clip": 0.3,
+    "target_kl": 0.1,
+    "max_grad_norm": 0.7,
+    "memory_steps": 7,
+}
+NEEDS = {"epsilon": ["noisy=false"], "network": ["env=Pong", "width=0.125"]}
+# These steer the host's loop and leave the compiled code alone. Others are tested elsewhere.
+ON_HOST = {
+    "ppo": {"seed": 1, "overlap": True, "env_groups": 2},
+    "rainbow": {"learning_starts": 64, "steps_per_update": 4, "target_every_steps": 16, "tau": 0.5},
+    "ddpg": {"steps_per_update": 2},
+}
+ELSEWHERE = {"env", "env_options", "init_from", "seed"}
+SHARED_CODE = {"network", "total_steps", "num_envs", "rollout_steps"}  # Tested once, in PPO.
+
+
+def program(name, config, rollouts):
+    """A hash of all that the algorithm would compile for this config."""
+    module, spec = algorithm(name), envs.describe(config.env, config.env_options).spec
+    key, step = jax.random.PRNGKey(0), jnp.int32(0)
+    shape = name, config.env, config.num_envs, config.rollout_steps
+    if shape not in rollouts:
+        with Collector(config, module.act) as collector:
+            rollouts[shape] = collector.collect(module.init(config, spec, key).policy)
+
+    def everything(rollout):
+        state = module.init(config, spec, key)
+        observation = tuple(jnp.zeros((1, *size)) for size in spec.observation_shapes)
+        acts = [module.act(config, state.policy, observation, key, step, g) for g in (False, True)]
+        if name == "ppo":
+            return acts, module.update(config, state, rollout)
+        if name == "ppg":
+            index = jnp.arange(config.aux_minibatch_size)
+            return (
+                acts,
+                module.update(config, state, rollout),
+                module.aux_update(config, state, index),
+            )
+        extra = [step] if name == "ddpg" else []
+        return acts, module.store(config, state, rollout), module.update(config, state, *extra)
+
+    return hashlib.sha256(jax.jit(everything).lower(rollouts[shape]).as_text().encode()).digest()
+
+
+def changed(key, value):
+    if key in OTHER:
+        return OTHER[key]
+    if isinstance(value, bool):
+        return not value
+    return value * 2 if isinstance(value, int) else value / 2
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_each_setting_changes_the_compiled_program(name):
+    own = algorithm(name).Config.__annotations__ if name != "ppo" else None
+    base, programs, rollouts = load_config(name, *tiny(name)), {}, {}
+    for key in learning_settings(base).keys() - ELSEWHERE - ON_HOST.get(name, {}).keys():
+        shared = key in ("gamma", "normalize_observations", "batch_size", "n_steps", "hidden")
+        if own is not None and ((key not in own and not shared) or key in SHARED_CODE):
+            continue
+        config = load_config(name, *tiny(name, *NEEDS.get(key.split("_")[0], [])))
+        if config not in programs:
+            programs[config] = program(name, config, rollouts)
+        other = dataclasses.replace(config, **{key: changed(key, getattr(config, key))})
+        assert program(name, other, rollouts) != programs[config], key
+
+
+@pytest.mark.parametrize("name", ON_HOST)
+def test_each_setting_of_the_loop_changes_the_weights(name):
+    def weights(*overrides):
+        arrays = last_checkpoint(train_tiny(name, *overrides).folder)[0]
+        return np.concatenate([arrays[key].ravel() for key in sorted(arrays) if "policy" in key])
+
+    base = weights()
+    for key, value in ON_HOST[name].items():
+        assert not same(base, weights(f"{key}={value}")), key
