@@ -24,7 +24,7 @@ from jaxcade.config import Count, Fraction, Positive, Weight, require_divisible
 from jaxcade.history import History, announce_size, append, make_history
 from jaxcade.model import Model
 from jaxcade.normalize import RewardScale
-from jaxcade.optimize import Loss, Metrics, descend
+from jaxcade.optimize import Loss, Metrics, OptimizerName, descend
 from jaxcade.rollout import Observation, Rollout, observe
 from jaxcade.session import open_training
 from jaxcade.training import Training
@@ -42,19 +42,20 @@ class Config(ppo.Config):
     width: Positive = 0.5
     normalize_observations: bool = True
     normalize_rewards: bool = True
-    learning_rate: Positive = 5e-4
-    gae_lambda: Fraction = 0.85
+    optimizer: OptimizerName = "muon"
+    learning_rate: Positive = 1e-3
+    gae_lambda: Fraction = 0.9
     clip: Positive = 0.2
     value_clip: Positive | None = None
     separate_critic: bool = False  # True: two networks. False: one, with a detached value head.
 
     epochs: Count = 2  # Of the policy, over each rollout.
-    minibatch_size: Count | None = 128  # Of the policy.
+    minibatch_size: Count | None = 256  # Of the policy.
     value_epochs: Count = 1  # Of the value function, over each rollout.
-    value_minibatch_size: Count = 128
+    value_minibatch_size: Count = 256
     phase_rollouts: Count = 4  # Rollouts between two auxiliary phases.
     aux_epochs: Count = 2  # Passes of an auxiliary phase over those rollouts.
-    aux_minibatch_size: Count = 128
+    aux_minibatch_size: Count = 256
     clone_weight: Weight = 1.0  # Of the KL term that holds the policy still.
 
     @property

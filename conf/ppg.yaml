@@ -8,6 +8,7 @@ classic: &classic
   activation: tanh
   separate_critic: true
   total_steps: 300_000
+  optimizer: adam
   learning_rate: 2e-3
   gae_lambda: 0.95
   epochs: 4
@@ -18,9 +19,12 @@ classic: &classic
   aux_minibatch_size: 512
   eval: {episodes: 20, every_steps: 100_000, greedy: true}
 
-toy_text:
+toy_text:  # Penalties teach an agent to do nothing before it has found the goal, so explore hard.
   <<: *classic
   normalize_observations: false
+  entropy_weight: 0.2
+  gae_lambda: 0.8
+  eval: {episodes: 200, every_steps: 100_000, greedy: true}
 
 box2d:
   <<: *classic
@@ -57,6 +61,7 @@ procgen:  # Cobbe et al., 2020, with one of their four workers.
   rollout_steps: 256
   gamma: 0.999
   gae_lambda: 0.95
+  optimizer: adam
   learning_rate: 5e-4
   anneal: false
   max_grad_norm: null

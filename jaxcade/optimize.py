@@ -1,5 +1,6 @@
 """Gradients, optimiser steps and shuffled minibatches."""
 
+import re
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -85,7 +86,7 @@ def _matrices(params: Any) -> Any:
     """Muon (Jordan et al., 2024) orthogonalises the steps of hidden layers. Adam has the rest."""
 
     def axes(path: Any, x: Array) -> Any:
-        if x.ndim < 2 or "head" in jax.tree_util.keystr(path):
+        if x.ndim < 2 or re.search("head|sigma", jax.tree_util.keystr(path)):
             return None
         return optax.contrib.MuonDimensionNumbers(tuple(range(x.ndim - 1)), x.ndim - 1)
 

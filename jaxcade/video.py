@@ -4,8 +4,10 @@ import base64
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import NamedTuple
 
+import imageio_ffmpeg
 import numpy as np
 
 from jaxcade.collector import Collector
@@ -15,9 +17,9 @@ from jaxcade.model import Model
 from jaxcade.tape import Act
 
 STEPS_PER_SECOND = 30
-FORMATS = {  # FFmpeg's codec, pixel format and filter. H.264 needs even sides.
-    ".mp4": ("libx264", "yuv420p", "scale=2*iw:2*ih:flags=neighbor"),
-    ".gif": ("gif", "pal8", "split[a][b];[a]palettegen[palette];[b][palette]paletteuse"),
+FORMATS = {  # FFmpeg's options. H.264 needs even sides.
+    ".mp4": "-vf scale=2*iw:2*ih:flags=neighbor -c:v libx264 -preset veryfast -pix_fmt yuv420p",
+    ".gif": "-vf split[a][b];[a]palettegen[palette];[b][palette]paletteuse",
 }
 
 
@@ -48,35 +50,27 @@ def screens(
             drawn.clear()
 
 
-def require_format(path: Path) -> tuple[str, str, str]:
+def require_format(path: Path) -> str:
     if path.suffix.lower() not in FORMATS:
         raise RunError(f"A video's name ends in {' or '.join(FORMATS)}, which {path} does not.")
     return FORMATS[path.suffix.lower()]
 
 
 def write(path: Path, screens: Iterator[np.ndarray]) -> Video:
-    import imageio_ffmpeg
-
-    codec, pixels, graph = require_format(path)
-    first, path = next(screens), path.expanduser().resolve()
+    encoding, first, path = require_format(path), next(screens), path.expanduser().resolve()
+    source = "-f rawvideo -pix_fmt rgb24 -s {1}x{0}".format(*first.shape)
+    options = f"-y -v error {source} -r {STEPS_PER_SECOND} -i - {encoding}".split()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"")
-        writer = imageio_ffmpeg.write_frames(
-            str(path),
-            first.shape[1::-1],
-            fps=STEPS_PER_SECOND,
-            codec=codec,
-            pix_fmt_out=pixels,
-            macro_block_size=1,
-            output_params=["-vf", graph],
-        )
-        writer.send(None)
-        for screen in itertools.chain([first], screens):
-            writer.send(np.ascontiguousarray(screen))
-        writer.close()
+        command = [imageio_ffmpeg.get_ffmpeg_exe(), *options, path]
+        # In a session of its own, Ctrl-C does not cut the file short.
+        with Popen(command, stdin=PIPE, start_new_session=True) as ffmpeg:
+            assert ffmpeg.stdin
+            ffmpeg.stdin.writelines(x.tobytes() for x in itertools.chain([first], screens))
+        if ffmpeg.returncode:
+            raise OSError("FFmpeg failed")
     except OSError as error:
-        raise RunError(f"Cannot write {path}: {error}") from None
+        raise RunError(f"Cannot write {path}: {error}. Choose another file.") from None
     return Video(path)
 
 

@@ -8,6 +8,23 @@ from jax import Array
 from networks.torsos import ACTIVATIONS, FAN_IN, Torso
 
 
+@jax.custom_vjp
+def noisy_product(x: Array, mean: Array, sigma: Array, into: Array, out_of: Array) -> Array:
+    """x @ (mean + sigma * outer(into, out_of)), without the pass over memory that builds it."""
+    return x @ mean + ((x * into) @ sigma) * out_of
+
+
+def _backward(saved: tuple[Array, ...], dy: Array) -> tuple[Array | None, ...]:
+    """Sigma's gradient is the mean's times the noise, which saves a matrix product."""
+    x, mean, sigma, into, out_of = saved
+    dmean = x.T @ dy
+    dx = dy @ mean.T + ((dy * out_of) @ sigma.T) * into
+    return dx, dmean, dmean * jnp.outer(into, out_of), None, None
+
+
+noisy_product.defvjp(lambda *inputs: (noisy_product(*inputs), inputs), _backward)
+
+
 class NoisyLinear(nnx.Module):
     """Factorised noise (Fortunato et al., 2018): W = mu + sigma * outer(e_in, e_out)."""
 
@@ -24,8 +41,9 @@ class NoisyLinear(nnx.Module):
     def __call__(self, x: Array, noise: Array | None) -> Array:
         if self.sigma is None or noise is None:
             return self.mean(x)
-        # Scaling inputs and outputs is the same as building W, without its pass over memory.
-        return self.mean(x) + self.sigma(x * noise[: x.shape[-1]]) * noise[x.shape[-1] :]
+        into, out_of = jnp.split(noise, [x.shape[-1]])
+        y = noisy_product(x, self.mean.kernel[...], self.sigma.kernel[...], into, out_of)
+        return y + self.mean.bias[...] + self.sigma.bias[...] * out_of  # type: ignore[index]
 
 
 class QNetwork(nnx.Module):
@@ -40,28 +58,26 @@ class QNetwork(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.torso, self.atoms = torso, atoms
-        self.layers = nnx.List[
-            NoisyLinear
-        ]()  # The advantage stream's two, then the value stream's.
-        for outputs in (actions * atoms, atoms) if dueling else (actions * atoms,):
-            self.layers.append(NoisyLinear(torso.features, hidden, sigma, rngs))
-            self.layers.append(NoisyLinear(hidden, outputs, sigma, rngs))
+        sizes = (
+            (actions * atoms, atoms) if dueling else (actions * atoms,)
+        )  # Advantage, then value.
+        self.hidden = nnx.List([NoisyLinear(torso.features, hidden, sigma, rngs) for _ in sizes])
+        self.heads = nnx.List([NoisyLinear(hidden, size, sigma, rngs) for size in sizes])
 
     def __call__(self, observation: tuple[Array, ...], noise_key: Array | None) -> Array:
         """[batch, actions, atoms]. Without a key there is no noise."""
         features, activation = self.torso(observation), ACTIVATIONS[self.torso.activation]
-        noise, streams = self._noise(noise_key, features.dtype), []
-        for i in range(0, len(self.layers), 2):
-            hidden = activation(self.layers[i](features, noise[i]))
-            output = self.layers[i + 1](hidden, noise[i + 1]).astype(jnp.float32)
-            streams.append(output.reshape(len(features), -1, self.atoms))
+        noise, streams = iter(self._noise(noise_key, features.dtype)), []
+        for layer, head in zip(self.hidden, self.heads, strict=True):
+            output = head(activation(layer(features, next(noise))), next(noise))
+            streams.append(output.astype(jnp.float32).reshape(len(features), -1, self.atoms))
         if len(streams) == 1:
             return streams[0]
         advantage, value = streams
         return value + advantage - advantage.mean(1, keepdims=True)
 
     def _noise(self, key: Array | None, dtype: jnp.dtype) -> list[Array | None]:
-        sizes = [layer.noise_size for layer in self.layers]
+        sizes = [x.noise_size for pair in zip(self.hidden, self.heads, strict=True) for x in pair]
         if key is None:
             return [None] * len(sizes)
         normal = jax.random.normal(key, (sum(sizes),))

@@ -1,6 +1,6 @@
 """Each faster way of collecting or computing equals the plain one, and nothing stalls or leaks."""
 
-import re
+import functools
 import threading
 
 import jax
@@ -20,7 +20,7 @@ from helpers import (
 )
 
 from algos import ppo
-from jaxcade import load_config, optimize
+from jaxcade import load_config, optimize, tape
 from jaxcade.collector import Collector
 from jaxcade.model import Model
 from jaxcade.session import open_training
@@ -97,19 +97,26 @@ def test_overlapped_training_repeats_bit_for_bit_resumes_and_learns():
     assert {x.dtype.name for x in jax.tree.leaves(run.policy())} == {"float32"}
 
 
-def test_only_the_newest_frame_and_its_flags_go_to_the_device(capfd):
-    config = load_config("ppo", *tiny("ppo", *SMALL_ATARI))
-    with open_training(config, ppo.act) as training:
+def test_only_the_newest_frame_and_its_flags_go_to_the_device(capfd, monkeypatch):
+    """The guard counts the transfers. The collector's NumPy arguments account for them all."""
+    sent = []
+
+    def spy(function, *arguments):
+        sent.extend(x.shape for x in jax.tree.leaves(arguments) if isinstance(x, np.ndarray))
+        return function(*arguments)
+
+    with open_training(load_config("ppo", *tiny("ppo", *SMALL_ATARI)), ppo.act) as training:
         state = training.restore(ppo.init)
-        for guard in ("allow", "log_explicit"):
-            capfd.readouterr()
-            with jax.transfer_guard(guard):
-                rollout = training.collect(state.policy)
-            sent = re.findall(r"host-to-device.*ShapedArray\((\S+])", capfd.readouterr().err)
-            with jax.transfer_guard("disallow_explicit" if sent else "allow"):
-                state, metrics = ppo.update(config, state, rollout)
-                training.record(state, metrics)
-    assert sorted(sent) == sorted(["uint8[2,1,84,84]", "bool[2]"] * 17 + ["float32[16,4,2]"])
+        config = training.run.config
+        state, _ = ppo.update(config, state, training.collect(state.policy))
+        for name in ("choose", "finish"):
+            monkeypatch.setattr(tape, name, functools.partial(spy, getattr(tape, name)))
+        with jax.transfer_guard_host_to_device("log_explicit"):
+            rollout = training.collect(state.policy)
+        with jax.transfer_guard("disallow_explicit"):
+            training.record(*ppo.update(config, state, rollout))
+    assert sent == [(2, 1, 84, 84), (2,)] * 17 + [(16, 4, 2)]
+    assert capfd.readouterr().err.count("host-to-device transfer") == len(sent)
 
 
 def test_only_actions_come_back_while_collecting(monkeypatch):

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 from networks import conv
 from networks.distributions import Categorical, Gaussian
-from networks.q_network import NoisyLinear, QNetwork
+from networks.q_network import NoisyLinear, QNetwork, noisy_product
 from networks.torsos import Torso
 
 RNG = np.random.default_rng(0)
@@ -19,11 +19,17 @@ def normal(*shape):
 
 
 @pytest.mark.parametrize(
-    ("sides", "size", "stride"),
-    [((84, 84), 8, 4), ((15, 23), 4, 2), ((9, 7), 3, 1), ((84, 64), 5, 5)],
+    ("sides", "size", "stride", "outputs"),
+    [
+        ((84, 84), 8, 4, 5),
+        ((15, 23), 4, 2, 5),
+        ((9, 7), 3, 1, 5),
+        ((9, 7), 3, 1, 2),
+        ((84, 64), 5, 5, 80),
+    ],
 )
-def test_the_cpu_convolution_and_its_gradients_equal_the_plain_one(sides, size, stride):
-    x, kernel = normal(2, *sides, 3), normal(size, size, 3, 5) / size
+def test_the_cpu_convolution_and_its_gradients_equal_the_plain_one(sides, size, stride, outputs):
+    x, kernel = normal(2, *sides, 3), normal(size, size, 3, outputs) / size
 
     def results(form):
         grad = jax.value_and_grad(lambda x, k: jnp.sin(form(x, k, stride)).mean(), (0, 1))
@@ -89,8 +95,19 @@ def test_a_noisy_layer_equals_its_noisy_weights():
     np.testing.assert_allclose(layer(x, noise), expected, atol=1e-5)
 
 
+def test_the_noisy_products_gradients_equal_the_plain_ones():
+    def plain(x, mean, sigma, into, out_of):
+        return x @ (mean + sigma * jnp.outer(into, out_of))
+
+    def gradients(product, inputs):
+        return jax.jit(jax.grad(lambda *a: jnp.sin(product(*a)).sum(), (0, 1, 2)))(*inputs)
+
+    inputs = normal(2, 4), normal(4, 3), normal(4, 3), normal(4), normal(3)
+    assert_close(gradients(noisy_product, inputs), gradients(plain, inputs), atol=1e-5)
+
+
 def test_dueling_values_average_to_the_value_stream():
     rngs, x = nnx.Rngs(0), normal(2, 4)
     network = QNetwork(Torso([(4,)], "mlp", 1, [], "relu", rngs=rngs), 8, 3, 5, True, None, rngs)
-    value = network.layers[3].mean(jax.nn.relu(network.layers[2].mean(x)))
+    value = network.heads[1].mean(jax.nn.relu(network.hidden[1].mean(x)))
     np.testing.assert_allclose(network((x,), None).mean(1), value, atol=1e-6)

@@ -106,7 +106,9 @@ def test_updates_weigh_by_importance_set_priorities_and_train_sigma():
         jax.tree.map(lambda mu: mu * 10, state.opt_state[1].mu), grads, atol=1e-6, rtol=1e-3
     )
     np.testing.assert_allclose(state.priorities[0].ravel()[index], losses**0.5, rtol=1e-5)
-    assert all(layer["sigma"]["kernel"].any() for layer in grads["layers"].values())
+    assert all(
+        layer["sigma"]["kernel"].any() for x in ("hidden", "heads") for layer in grads[x].values()
+    )
 
 
 def test_epsilon_decays():

@@ -196,8 +196,8 @@ def test_init_from_starts_from_the_saved_weights_or_names_the_misfit():
     source = train_tiny("rainbow", "seed=5", "run_dir=source")
     assert same(restored("rainbow", "init_from=source").policy, source.policy())
     arrays = last_checkpoint(train_tiny("rainbow", "init_from=source", "stop_step=48").folder)[0]
-    kernel = source.policy().params["layers"][0]["mean"]["kernel"]
-    np.testing.assert_array_equal(arrays["target_params/layers/0/mean/kernel"], kernel)
+    kernel = source.policy().params["hidden"][0]["mean"]["kernel"]
+    np.testing.assert_array_equal(arrays["target_params/hidden/0/mean/kernel"], kernel)
     with pytest.raises(RunError, match="does not fit this agent"):
         train_tiny("rainbow", "init_from=source", "hidden=[9]")
 

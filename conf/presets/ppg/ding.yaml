@@ -8,7 +8,9 @@ separate_critic: true
 normalize_observations: false
 normalize_rewards: false
 normalize_advantages: false
+optimizer: adam
 learning_rate: 1e-4
+gae_lambda: 0.95
 anneal: false
 clip: 0.1
 entropy_weight: 0.03

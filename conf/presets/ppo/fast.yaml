@@ -7,8 +7,9 @@ width: 0.5
 normalize_observations: true
 normalize_rewards: true
 epochs: 3
-minibatch_size: 128
-learning_rate: 7e-4
-gae_lambda: 0.85
+minibatch_size: 256
+optimizer: muon
+learning_rate: 1e-3
+gae_lambda: 0.9
 clip: 0.2
 value_clip: null

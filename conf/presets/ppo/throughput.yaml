@@ -8,9 +8,10 @@ dtype: bfloat16
 normalize_observations: true
 normalize_rewards: true
 epochs: 3
-minibatch_size: 256
-learning_rate: 5e-4
-gae_lambda: 0.85
+minibatch_size: 512
+optimizer: muon
+learning_rate: 7e-4
+gae_lambda: 0.9
 clip: 0.2
 value_clip: null
 eval: {every_steps: 2_000_000}
