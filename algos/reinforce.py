@@ -54,7 +54,7 @@ class Config(RunConfig):
     optimizer_eps: Positive = 1e-5
     max_grad_norm: Positive | None = None  # Larger gradients are scaled down to this norm.
     restart_at_reward: bool = False  # A return ends with the next reward, like a point of Pong.
-    memory_steps: Count | None = None  # The end of an episode that is kept; null: its time limit.
+    memory_steps: Count | None = None  # Kept of each env; null: its share of an update's episodes.
 
 
 class Waiting(NamedTuple):
@@ -95,6 +95,8 @@ def optimizer(config: Config) -> Any:
 
 def init(config: Config, spec: Spec, key: Array) -> State:
     steps = config.memory_steps or spec.time_limit or UNLIMITED_MEMORY_STEPS
+    if not config.memory_steps:
+        steps *= -(-config.episodes_per_update // config.num_envs)
     steps = min(steps, -(-config.total_steps // config.num_envs))
     announce_size("The episode memory", spec, "memory_steps", steps, config.num_envs)
     return _init(config, spec, steps + 2 * config.rollout_steps + spec.stack, key)

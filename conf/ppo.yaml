@@ -17,10 +17,10 @@ classic: &classic
   value_clip: null
   eval: {episodes: 20, every_steps: 100_000, greedy: true}
 
-toy_text:  # Penalties teach an agent to do nothing before it has found the goal, so explore hard.
+toy_text:
   <<: *classic
   normalize_observations: false
-  entropy_weight: 0.2
+  normalize_advantages: false  # It would blow small penalties up, and end all exploring.
   gae_lambda: 0.8
   eval: {episodes: 200, every_steps: 100_000, greedy: true}
 

@@ -16,6 +16,7 @@ from envs.spaces import Spaces
 __all__ = ["Description", "Env", "EnvError", "Part", "Spec", "Step", "describe", "make", "seeds"]
 
 CHEAP = ("classic", "toy_text")  # Waking a second thread takes longer than stepping these.
+NOT_ENVPOOLS = ("karpathy", "unseen_levels")
 
 
 class Description(NamedTuple):
@@ -78,7 +79,7 @@ def _is_python(name: str) -> bool:
 
 
 def _pool(task: Task, protocol: dict[str, Any]) -> PoolEnv:
-    options = {key: value for key, value in protocol.items() if key != "karpathy"}
+    options = {key: value for key, value in protocol.items() if key not in NOT_ENVPOOLS}
     if protocol.get("karpathy"):
         return KarpathyPong(task, options)
     if "CliffWalking" in task.id:

@@ -3,6 +3,8 @@
 import functools
 import importlib
 import json
+import os
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,16 +35,16 @@ class GymEnv:
         if mode not in tuple(VECTORIZERS):
             raise EnvError(f"env_options.{MODE} is sync or async, not {mode!r}.")
         self._vectorize = VECTORIZERS[mode]
-        self.name, self._registered = _find(name)
+        self.name, self._registered, named = _find(name)
         with self._blamed("being made"):
             self.spaces, self.spec, module = _probe(self._registered, self._arguments)
-        self.modules: tuple[ModuleType, ...] = (module,)
+        self.modules: tuple[ModuleType, ...] = (module, *named)
 
     def start(self, seeds: list[int], render: bool) -> None:
         self._seeds = seeds
         arguments = self._arguments | ({"render_mode": "rgb_array"} if render else {})
         with self._blamed("being made"):
-            make = functools.partial(_make, self._registered, arguments)
+            make = functools.partial(_make, self._registered, arguments, os.getpid())
             self._envs = self._vectorize([make] * len(seeds))
 
     def reset(self) -> Step:
@@ -107,12 +109,14 @@ class _Saveable(gymnasium.Wrapper):
         self.env.get_wrapper_attr("load_state_dict")(state)
 
 
-def _make(registered: EnvSpec, arguments: dict[str, Any]) -> gymnasium.Env:
+def _make(registered: EnvSpec, arguments: dict[str, Any], owner: int = 0) -> gymnasium.Env:
+    if owner not in (0, os.getpid()):  # Ctrl-C reaches this process too, before the run has saved.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
     return _Saveable(gymnasium.make(registered, **{"disable_env_checker": True, **arguments}))
 
 
-def _find(name: str) -> tuple[str, EnvSpec]:
-    """The canonical name, which has the id's version, and Gymnasium's entry for it."""
+def _find(name: str) -> tuple[str, EnvSpec, list[ModuleType]]:
+    """The canonical name, which has the id's version, Gymnasium's entry, and the module named."""
     module, _, env_id = name[len(PREFIX) :].rpartition(":")
     if module:
         if str(Path.cwd()) not in sys.path:
@@ -134,7 +138,8 @@ def _find(name: str) -> tuple[str, EnvSpec]:
             f"Gymnasium has no env {env_id!r}: {error} "
             "If a module of yours registers it, use env=gymnasium:module:ID."
         ) from None
-    return PREFIX + ":".join(filter(None, (module, registered.id))), registered
+    canonical = PREFIX + ":".join(filter(None, (module, registered.id)))
+    return canonical, registered, [sys.modules[module]] if module else []
 
 
 _probed: dict[tuple[int, str], tuple[EnvSpec, tuple[Spaces, Spec, ModuleType]]] = {}

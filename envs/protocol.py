@@ -67,6 +67,7 @@ def full_protocol(task: Task, options: dict[str, Any]) -> dict[str, Any]:
         # Procgen ends its games by itself and ignores a time limit.
         del native["max_episode_steps"]
         protocol = {"num_levels": 200 if "Easy" in task.id else 500, "start_level": 0}
+        protocol["unseen_levels"] = True  # For evaluation.
     known = {key: value for key, value in native.items() if key not in RESERVED} | protocol
     known |= {"karpathy": False} if task.name == "Pong" else {}
     for key, value in options.items():
@@ -84,10 +85,10 @@ def full_protocol(task: Task, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def evaluation_protocol(task: Task, protocol: dict[str, Any]) -> dict[str, Any]:
-    """Whole games and, on Procgen, only levels that training never sees."""
+    """Whole games and, on Procgen, by default only levels that training never sees."""
     if task.suite == "atari":
         return protocol | {"episodic_life": False}
-    if task.suite == "procgen" and protocol["num_levels"]:
+    if task.suite == "procgen" and protocol["num_levels"] and protocol["unseen_levels"]:
         unseen = protocol["start_level"] + protocol["num_levels"]
         return protocol | {"start_level": unseen, "num_levels": 2**30}
     return protocol

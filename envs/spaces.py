@@ -92,7 +92,7 @@ def _encoder(space: Space) -> Encoder:
             "Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
         )
     shape, dtype = space.shape, np.uint8 if space.dtype == np.uint8 else np.float32
-    if len(shape) == 2 and dtype == np.uint8 and min(shape) >= SMALLEST_IMAGE:
+    if len(shape) == 2 and min(shape) >= SMALLEST_IMAGE:
         return lambda image: image.astype(dtype, copy=False)[:, None]
     if len(shape) == 3 and sorted(shape)[1] >= SMALLEST_IMAGE:
         order = (0, 1, 2, 3) if shape[0] < shape[2] else (0, 3, 1, 2)

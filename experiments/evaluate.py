@@ -4,7 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
+from omegaconf import OmegaConf
 from scipy import stats
 
 from jaxcade import EnvError, RunError, load_run, video
@@ -21,10 +23,12 @@ def summarize(scores: list[float]) -> str:
 
 
 def play(arguments: argparse.Namespace) -> None:
-    run, given = load_run(arguments.run_dir), parse_overrides(arguments.overrides)
-    protocol = dict(given.pop("env_options", {}))
-    if given:
-        raise RunError(f"Only env_options.* can change after training, not {min(map(str, given))}.")
+    run = load_run(arguments.run_dir)
+    for override in arguments.overrides:
+        if not override.startswith("env_options."):
+            raise RunError(f"Only env_options.KEY=VALUE can change after training, not {override}.")
+    given: Any = OmegaConf.to_container(parse_overrides(arguments.overrides))
+    protocol = given.get("env_options", {})
     if arguments.video:
         video.require_format(arguments.video)
     options = {
@@ -38,7 +42,9 @@ def play(arguments: argparse.Namespace) -> None:
         print(f"Video: {run.video(arguments.video, **options, most_steps=arguments.steps).path}")
     scores = run.evaluate(arguments.episodes, **options)
     print(
-        f"{run.config.env}, {arguments.checkpoint} checkpoint, {run.config.env_options | protocol}"
+        f"Whole games of {run.config.env}, {arguments.checkpoint} checkpoint",
+        *arguments.overrides,
+        sep=", ",
     )
     for number, score in enumerate(scores, 1):
         print(f"Game {number}: {score:,.10g}")

@@ -27,6 +27,7 @@ from jaxcade.errors import RunError
 from jaxcade.folder import unwritable
 from jaxcade.progress import say
 from jaxcade.run import Run
+from jaxcade.signals import StopRequest
 from jaxcade.usage import usage
 
 PRIMARY = {"defaults": ["program", "_self_"], "hydra": {"searchpath": ["pkg://experiments"]}}
@@ -59,7 +60,7 @@ def main(config_type: type[RunConfig]) -> None:
         with workers.supervised():
             hydra.main(str(CONF), "jaxcade", version_base="1.3")(lambda given: job(given))()
     except _JobFailed as error:
-        sys.exit(f"Error: the sweep has failed jobs. The first: {error}" if error.args else 1)
+        sys.exit(f"Error: the sweep has failed jobs. The first: {error}")
     except OverrideParseException as error:
         sys.exit(f"Error: {unreadable_override(error)}")
     except HydraException as error:
@@ -98,16 +99,15 @@ def _job(name: str, show_only: bool, given: DictConfig) -> None:
     except Exception as error:
         traceback.print_exc()
         cause = repr(error)
-    raise _JobFailed(cause) if in_sweep else _JobFailed
+    raise _JobFailed(cause) if in_sweep else SystemExit(1)
 
 
 def _train(name: str, config: RunConfig, in_sweep: bool) -> None:
     run = find_algorithm(name).train(config)
-    if run is None:  # Of several processes, only the first has a folder.
-        return
-    if run.summary["status"] == "stopped" and not in_sweep:
+    # Of several processes, only the first has a run.
+    if run and run.summary["status"] == "stopped" and not in_sweep:
         say(f"Continue with:\n  {_continuation(run, config)}")
-    if run.summary["reason"] == "SIGINT":
+    if StopRequest.interrupts:
         raise KeyboardInterrupt
 
 

@@ -35,7 +35,7 @@ def identify(
     config_type: type, loss: Callable[..., Any] | None, modules: Iterable[ModuleType]
 ) -> Identity:
     own, variant = sys.modules[config_type.__module__], None
-    if loss and getattr(loss, "__module__", None) != own.__name__:
+    if loss and getattr(loss, "__globals__", None) is not vars(own):
         name = getattr(getattr(loss, "func", loss), "__name__", "loss")
         digest = hashlib.sha256(_describe(loss, set()).encode()).hexdigest()
         variant = re.sub(r"\W", "", name) + f"-{digest[:6]}"
@@ -44,27 +44,48 @@ def identify(
 
 def fingerprint(modules: Iterable[ModuleType]) -> str:
     """A hash of the shared packages, these modules, and the modules of the user's that they use."""
-    files = {file for package in SHARED_PACKAGES for file in (ROOT / package).glob("*.py")}
+    files = dict(_SHARED)
     pending = list(modules)
     while pending:
         module = pending.pop()
         file = _source(module)
         if file and file not in files:
             _require_unpatched(module)
-            files.add(file)
+            files[file] = _digest_as_imported(module, file)
             pending += [used for used in _uses(module) if _is_own(used)]
-    digests = sorted(hashlib.sha256(file.read_bytes()).digest() for file in files)
+    digests = sorted(files.values())
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+
+
+def _digest_as_imported(module: ModuleType, file: Path) -> bytes:
+    """A file that is edited during a sweep or in a kernel runs as it was, until it is reloaded."""
+    spec, digest = _imported.get(file, (False, b""))
+    if spec is not module.__spec__:  # Each import and reload makes a new one.
+        _, digest = _imported[file] = module.__spec__, _digest(file)
+    return digest
+
+
+def _digest(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest()
+
+
+_imported: dict[Path, tuple[Any, bytes]] = {}
+_SHARED = {file: _digest(file) for name in SHARED_PACKAGES for file in (ROOT / name).glob("*.py")}
 
 
 def _describe(value: Any, seen: set[FunctionType]) -> str:
     """A function's code with the values and the user's functions that it refers to."""
     if isinstance(value, functools.partial):
         value = value.func, value.args, value.keywords
-    value = inspect.unwrap(value) if callable(value) else value
+    if isinstance(value, ModuleType):
+        own = _is_own(value) and not value.__name__.startswith("algos.")
+        return fingerprint([value]) if own else value.__name__
+    if callable(value) and not isinstance(value, FunctionType):
+        value = getattr(value, "__wrapped__", value)  # As `jax.jit` leaves it.
     if isinstance(value, FunctionType):
-        module = sys.modules[value.__module__]
-        if value in seen or (_source(module) and not _is_own(module)):
+        module = sys.modules[value.__globals__["__name__"]]
+        stock = module.__name__.partition(".")[0] in ("algos", *SHARED_PACKAGES)
+        if value in seen or stock or (_source(module) and not _is_own(module)):
             return value.__qualname__
         seen.add(value)
         cells = [cell.cell_contents for cell in value.__closure__ or ()]

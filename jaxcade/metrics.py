@@ -22,7 +22,7 @@ def read_rows(folder: Path) -> list[Row]:
 
 
 class MetricsLog:
-    """Values stay on the device until a row or a checkpoint needs them."""
+    """Nothing waits for a value until a row or a checkpoint needs it."""
 
     def __init__(self, folder: Path, saved: dict[str, Any] | None = None) -> None:
         saved = saved or {"size": 0, "step": 0, "sums": {}}
@@ -34,6 +34,7 @@ class MetricsLog:
         self.step: int = saved["step"]  # Of the last row.
         self._sums: dict[str, tuple[float, int]] = saved["sums"]
         self._unfetched: list[Mapping[str, Any]] = []
+        self._on_accelerator = jax.default_backend() != "cpu"
 
     def state(self) -> dict[str, Any]:
         self.fetch()
@@ -42,6 +43,8 @@ class MetricsLog:
         return {"size": self._path.stat().st_size, "step": self.step, "sums": self._sums}
 
     def add(self, metrics: Mapping[str, Any]) -> None:
+        if self._on_accelerator:  # The copy then runs beside later work, and `fetch` finds it done.
+            jax.copy_to_host_async(metrics)
         self._unfetched.append(metrics)
 
     def fetch(self) -> None:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jaxcade.errors import RunError
 from jaxcade.model import Model
@@ -36,13 +37,16 @@ def gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, 
         )
 
     def share(model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
-        grads, metrics = _gradient(loss, model, batch, weight)
-        return jax.lax.psum(grads, AXIS), jax.lax.all_gather(metrics, AXIS, tiled=True)
+        mine = jax.lax.axis_index(AXIS)
+        part = jax.tree.map(lambda x: x.reshape(mesh.size, -1, *x.shape[1:])[mine], (batch, weight))
+        grads, metrics = _gradient(loss, model, *part)
+        place = jnp.arange(mesh.size)[:, None] == mine
+        metrics = jax.tree.map(lambda x: jnp.where(place, x, 0).ravel(), metrics)
+        vector, unravel = ravel_pytree((grads, metrics))  # So that one exchange serves all.
+        return unravel(jax.lax.psum(vector, AXIS))
 
-    whole, split = jax.P(), jax.P(AXIS)
-    return jax.shard_map(
-        share, mesh=mesh, in_specs=(whole, split, split), out_specs=whole, check_vma=False
-    )(model, batch, weight)
+    everywhere = {"mesh": mesh, "in_specs": jax.P(), "out_specs": jax.P(), "check_vma": False}
+    return jax.shard_map(share, **everywhere)(model, batch, weight)
 
 
 def _gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:

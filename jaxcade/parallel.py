@@ -27,6 +27,8 @@ def connect(config: RunConfig) -> None:
     cluster = config.distributed
     if cluster.processes == 1 or jax.distributed.is_initialized():
         return
+    # On a CPU, JAX 0.12 hangs in an exchange whose code names other call stacks in each process.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     try:
         # Left to itself, JAX would listen on every interface and ask cloud services who we are.
         jax.distributed.initialize(
@@ -57,13 +59,8 @@ def replicate(tree: TreeT, mesh: Mesh | None) -> TreeT:
     if mesh is None:
         return tree
     everywhere = NamedSharding(mesh, PartitionSpec())
-    return jax.tree.map(
-        lambda x, like: jax.make_array_from_process_local_data(
-            everywhere, np.asarray(x, like.dtype)
-        ),
-        multihost_utils.broadcast_one_to_all(tree),
-        tree,
-    )
+    spread = functools.partial(jax.make_array_from_process_local_data, everywhere)
+    return jax.tree.map(spread, multihost_utils.broadcast_one_to_all(tree))
 
 
 def local(tree: TreeT) -> TreeT:
@@ -103,9 +100,10 @@ def largest(number: int) -> int:
 
 @functools.cache
 def _side_by_side(mesh: Mesh) -> Any:
+    everywhere = NamedSharding(mesh, PartitionSpec())
+
     def join(offers: jax.Array) -> jax.Array:
-        parts = offers[:: len(mesh.local_devices)]
+        parts = jax.lax.with_sharding_constraint(offers, everywhere)[:: len(mesh.local_devices)]
         return jax.numpy.concatenate(list(parts), axis=1) if offers.ndim > 1 else parts[0]
 
-    everywhere = NamedSharding(mesh, PartitionSpec())
     return jax.jit(functools.partial(jax.tree.map, join), out_shardings=everywhere)

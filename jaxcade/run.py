@@ -163,7 +163,8 @@ class Run:
             f"{name} score {score:,.1f}" for name, score in scores.items() if score is not None
         ]
         head = f"{summary['status'].capitalize()} at step {summary['step']:,}{ending}"
-        return f"{head}: {', '.join(known) or 'no game has ended'}.\nFolder: {self.folder}"
+        mixed = " Its code changed on the way." * (len(summary["sources"]) > 1)
+        return f"{head}: {', '.join(known) or 'no game has ended'}.{mixed}\nFolder: {self.folder}"
 
 
 @compiled(static=("act", "greedy"))

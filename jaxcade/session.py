@@ -12,7 +12,8 @@ from jaxcade.clock import Clock
 from jaxcade.compilation import use_persistent_cache
 from jaxcade.compose import complete
 from jaxcade.config import RunConfig
-from jaxcade.folder import claim
+from jaxcade.errors import RunError
+from jaxcade.folder import claim, unwritable
 from jaxcade.follower import DONE, Dismissed, Follower
 from jaxcade.identity import identify
 from jaxcade.progress import say
@@ -53,6 +54,8 @@ def open_training(
         except BaseException as error:
             if training is None or training.journal is None:
                 parallel.largest(DONE)  # The other processes are waiting to start.
+                if isinstance(error, OSError):
+                    raise RunError(unwritable(error)) from None
                 raise
             raise training.fail(error) from error.__cause__
         finally:

@@ -2,9 +2,11 @@
 
 import signal
 import threading
+import time
 from typing import Any, Self
 
 REQUEUE = signal.SIGUSR2  # Submitit's handler of it requeues the job and exits.
+REQUEUE_SECONDS = 20
 
 
 class StopRequest:
@@ -14,6 +16,7 @@ class StopRequest:
     """
 
     received: signal.Signals | None = None
+    interrupts = 0  # Of all runs. Training returns after Ctrl-C, and a sweep must still end.
 
     def __enter__(self) -> Self:
         numbers = [signal.SIGINT, signal.SIGTERM]
@@ -23,6 +26,10 @@ class StopRequest:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self.received == signal.SIGTERM and REQUEUE in self._previous:
+            deadline = time.monotonic() + REQUEUE_SECONDS  # A preemption sends SIGTERM first.
+            while self.received != REQUEUE and time.monotonic() < deadline:
+                time.sleep(0.1)
         for number, handler in self._previous.items():
             signal.signal(number, handler)
         if self.received == REQUEUE and REQUEUE in self._previous:
@@ -33,5 +40,6 @@ class StopRequest:
     def _note(self, number: int, _: Any) -> None:
         if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt
+        StopRequest.interrupts += number == signal.SIGINT
         if self.received != REQUEUE:
             self.received = signal.Signals(number)

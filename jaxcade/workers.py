@@ -13,6 +13,8 @@ import filelock
 import psutil
 from hydra.core.hydra_config import HydraConfig
 
+from jaxcade.errors import RunError
+
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _slot: filelock.BaseFileLock | None = None  # A worker holds its place for as long as it lives.
@@ -50,6 +52,8 @@ def run(job: Callable[[], None]) -> None:
             job()
     except (KeyboardInterrupt, SystemExit):
         _signals.append(signal.SIGTERM)
+    if _signals:
+        raise RunError("A signal stopped this job's worker. The same command resumes the sweep.")
 
 
 def share(
@@ -60,13 +64,18 @@ def share(
     return cores[start : max(stop, start + 1)], gpus[slot % len(gpus)] if gpus else None
 
 
+def _note_signals() -> None:
+    """A worker that died of a signal, even an idle one, would make joblib kill the others."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda number, _: _signals.append(number))
+
+
 def _settle() -> None:
     """Must come before JAX first computes, when it counts cores and takes GPU memory."""
     from joblib import effective_n_jobs
 
     global _slot
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda number, _: _signals.append(number))
+    _note_signals()
     hydra = HydraConfig.get()
     for slot in itertools.count():
         _slot = filelock.FileLock(Path(hydra.runtime.output_dir) / f".worker{slot}")

@@ -31,7 +31,7 @@ class ActorCritic(nnx.Module):
         self.policy_head = head(actor, actions, gain=0.01)  # Starts near the uniform policy.
         self.log_std = nnx.Param(jnp.zeros(actions)) if continuous else None
         self.value_head = head(actor, 1, gain=1.0)
-        self.critic = nnx.Sequential(critic, head(critic, 1, gain=1.0)) if critic else None
+        self.critic, self.critic_head = critic, head(critic, 1, gain=1.0) if critic else None
 
     def __call__(self, observation: tuple[Array, ...], detach_value: bool = False) -> Prediction:
         """With `detach_value`, no gradient flows from the value head into the actor's torso."""
@@ -43,5 +43,7 @@ class ActorCritic(nnx.Module):
         else:
             pi = Gaussian(output, jnp.zeros_like(output) + self.log_std[...])
         actor_value = self.value_head(jax.lax.stop_gradient(features) if detach_value else features)
-        value = self.critic(observation) if self.critic else actor_value
+        value = actor_value
+        if self.critic and self.critic_head:
+            value = self.critic_head(self.critic(observation))
         return Prediction(pi, *(v[:, 0].astype(jnp.float32) for v in (value, actor_value)))

@@ -37,7 +37,7 @@ def two_processes(name, *arguments, environment=()):
 
 
 def finish(processes):
-    outputs = [process.communicate(timeout=200)[0] for process in processes]
+    outputs = [process.communicate(timeout=120)[0] for process in processes]
     return [process.returncode for process in processes], outputs
 
 
@@ -52,7 +52,7 @@ def test_two_devices_update_as_one_does_and_their_checkpoint_resumes_on_one():
     )
     for name in ("update", "aux_update"):  # Each device has half a minibatch, and they add up.
         (path,) = Path("dump").glob(f"*.jit_{name}.*after_optimizations.txt")
-        assert "all-reduce" in path.read_text() and "u8[8,4,84,84]" in path.read_text()
+        assert "all-reduce" in path.read_text() and "f32[8,7,7," in path.read_text()
     one = train_tiny("ppg", *arguments)
     assert_close(last_checkpoint("two")[0], last_checkpoint(one.folder)[0], atol=2e-4, rtol=1e-3)
     assert train_tiny("ppg", *arguments, "stop_step=160", "run_dir=two").summary["step"] == 160

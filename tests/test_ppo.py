@@ -107,7 +107,7 @@ def test_ppg_values_reach_the_actors_torso_in_the_auxiliary_phase_only(separate)
             name for name in grads if any(abs(x).max() > 1e-6 for x in jax.tree.leaves(grads[name]))
         }
 
-    critic = {"critic"} if separate else {"value_head"}
+    critic = {"critic", "critic_head"} if separate else {"value_head"}
     assert moved(ppg.value_loss, ppo.Batch(observation, *[ones] * 6)) == critic
     aux = ppg.AuxBatch(observation, state.policy(observation).pi, ones, ones)
     assert moved(ppg.aux_loss, aux) == {"actor", "value_head"} | critic

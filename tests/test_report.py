@@ -22,7 +22,7 @@ def make_run(env, seed, score, algorithm="ppo", sticky=0.0, folder=None, summary
     protocol = {"noop_max": 30, "repeat_action_probability": sticky} if env != "CartPole" else {}
     config = {"env": env, "seed": seed, "preset": None, "gamma": 0.99, "stop_step": seed} | settings
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    whole = {"format": 1, "algorithm": algorithm, "variant": None, "source": "abcdef12"}
+    whole = {"format": 1, "algorithm": algorithm, "variant": None, "sources": ["abcdef12"]}
     whole |= {"status": "finished", "reason": "total_steps", "step": 1000, "protocol": protocol}
     (folder / "summary.json").write_text(
         json.dumps(whole | {"train_return": score, **dict(summary)})
@@ -73,7 +73,10 @@ def test_labels_come_from_what_differs_and_protocols_stay_apart():
         make_run("Pong", 0, 4, "ppg", preset="fast"),
         make_run("CartPole", 0, 5, "ppg", preset="fast", gamma=0.5),
     )
-    make_run("Pong", 0, 6, "mine"), make_run("Pong", 1, 7, "mine", summary={"source": "999999"})
+    (
+        make_run("Pong", 0, 6, "mine"),
+        make_run("Pong", 1, 7, "mine", summary={"sources": ["abcdef", "999999"]}),
+    )
     make_run("Pong", 0, 8, summary={"variant": "kl-123456"})
     named = {result.score: (result.method, result.task) for result in load()[0]}
     plain, sticky = (f"Pong (repeat_action_probability={p})" for p in (0.0, 0.25))
@@ -84,7 +87,7 @@ def test_labels_come_from_what_differs_and_protocols_stay_apart():
         4: ("ppg fast", plain),
         5: ("ppg fast", "CartPole"),
         6: ("mine code=abcdef", plain),
-        7: ("mine code=999999", plain),
+        7: ("mine code=abcdef+999999", plain),
         8: ("ppo+kl-123456", plain),
     }
     assert len({result.suite for result in load()[0]}) == 3
@@ -98,11 +101,12 @@ def test_missing_unfinished_damaged_and_repeated_runs_are_named():
     make_run("Breakout", 1, 9, folder="runs/live", summary={"status": "running", "reason": None})
     for name in ("summary.json", "config.yaml", "metrics.jsonl"):
         (make_run("Pong", 2, 9, folder=f"runs/bad-{name}") / name).write_text("{]\n")
+    make_run("Pong", 3, 9, folder="runs/short", summary={"reason": "stop_step", "step": 500})
     kept, notes = load()
     assert [result.score for result in kept] == [1, 0, 1]
     kinds = [note.split()[0].rstrip(",:") for note in notes]
-    assert kinds == ["Damaged"] * 3 + ["Unfinished", "A", "Missing"]
-    assert "runs/live" in notes[3] and "runs/repeat" in notes[4] and "Breakout, seed 1" in notes[5]
+    assert kinds == ["Damaged"] * 3 + ["Unfinished", "A", "Unfinished", "Missing"]
+    assert "runs/live" in notes[3] and "runs/repeat" in notes[4] and "Breakout, seed 1" in notes[6]
 
 
 def test_users_text_stays_text_in_tables():

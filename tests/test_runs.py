@@ -1,6 +1,7 @@
 """Run folders, evaluation and resuming, through the Python interface."""
 
 import errno
+import importlib
 import itertools
 import json
 import os
@@ -14,6 +15,7 @@ from helpers import TINY, algorithm, initial, last_checkpoint, on_host, same, ti
 
 from jaxcade import EnvError, RunError, archive, evaluation, load_config, load_run, segments
 from jaxcade.collector import Game
+from jaxcade.identity import fingerprint
 from jaxcade.scores import Scores
 from jaxcade.session import open_training
 from jaxcade.training import Training
@@ -226,6 +228,15 @@ def test_changed_source_never_gets_an_old_result(monkeypatch):
         continued = train_tiny("ppo", "resume=continue", "seed=1")
         assert continued.folder == unfinished.folder and len(continued.summary["sources"]) == 2
     assert train_tiny("ppo", "resume=auto").folder == finished.folder
+
+
+def test_the_fingerprint_is_of_the_code_as_it_was_imported(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("edited.py").write_text("x = 1")
+    module = importlib.import_module("edited")
+    before = fingerprint([module])
+    Path("edited.py").write_text("x = 22")
+    assert fingerprint([module]) == before != fingerprint([importlib.reload(module)])
 
 
 def test_folders_that_cannot_serve_are_refused():

@@ -31,6 +31,7 @@ class Result:
     settings: dict[str, str]  # Values are as a user would type them.
     protocol: dict[str, str]
     step: int
+    reason: str | None
     score: float
     curve: np.ndarray  # [4, rows]: step, seconds, games since the last row, their mean score.
     method: str = ""
@@ -52,8 +53,7 @@ def load(roots: list[Path], score: str, unfinished: bool) -> tuple[list[Result],
         try:
             summary = read_summary(folder)
             if summary["reason"] not in PLANNED_ENDS:
-                state = f"{summary['status']} at step {summary['step']:,}"
-                notes.append(f"Unfinished{'' if unfinished else ', left out'}: {folder} ({state}).")
+                notes.append(_unfinished(folder, summary["status"], summary["step"], unfinished))
                 if not unfinished:
                     continue
             if summary[score] is None:
@@ -70,8 +70,17 @@ def load(roots: list[Path], score: str, unfinished: bool) -> tuple[list[Result],
         notes += [
             f"A repeat of {longest.folder}, left out: {r.folder}." for r in same if r is not longest
         ]
+    for cell in group(kept, lambda r: (r.task, r.method)).values():
+        for r in cell:
+            if r.reason == "stop_step" and r.step < max(other.step for other in cell):
+                notes.append(_unfinished(r.folder, "stopped", r.step, unfinished))
+                kept = [other for other in kept if unfinished or other is not r]
     kept.sort(key=lambda r: (r.task, r.method, r.seed))
     return kept, [*notes, *_gaps(kept)]
+
+
+def _unfinished(folder: Path, status: str, step: int, kept: bool) -> str:
+    return f"Unfinished{'' if kept else ', left out'}: {folder} ({status} at step {step:,})."
 
 
 def _folders(roots: list[Path]) -> Iterator[Path]:
@@ -90,6 +99,7 @@ def _read(folder: Path, summary: dict[str, Any], score: str) -> Result:
     preset = f" {Path(config['preset']).stem.lower()}" if config["preset"] else ""
     rows = read_rows(folder)
     if score == "eval_return":
+        settings["eval.greedy"] = config["eval"]["greedy"]
         points = [(r["step"], r["seconds"], 1, r[score]) for r in rows if score in r]
     else:
         points = [
@@ -104,9 +114,12 @@ def _read(folder: Path, summary: dict[str, Any], score: str) -> Result:
         algorithm=label(summary["algorithm"], summary["variant"]) + preset,
         env=config["env"],
         seed=config["seed"],
-        settings=_as_typed(settings | {"code": summary["source"][:6]}),
+        settings=_as_typed(
+            settings | {"code": "+".join(source[:6] for source in summary["sources"])}
+        ),
         protocol=_as_typed(summary["protocol"]),
         step=summary["step"],
+        reason=summary["reason"],
         score=float(summary[score]),
         curve=np.array(points, float).T,
     )
@@ -138,10 +151,12 @@ def _name_tasks(results: list[Result]) -> None:
 
 
 def _name_methods(results: list[Result]) -> None:
-    """Defaults follow the env, so only what differs within one env tells methods apart."""
+    """Defaults follow the env, so methods differ within one env, or among Atari's games."""
     for algorithm, alike in group(results, lambda r: r.algorithm).items():
-        by_env = group(alike, lambda r: r.env).values()
+        by_env = group(alike, lambda r: "Atari" if r.suite.startswith("Atari") else r.env).values()
         keys = set().union(*(_differing([r.settings for r in runs]) for runs in by_env))
+        built_in = [r.settings for r in alike if not r.env.startswith("gymnasium:")]
+        keys |= _differing(built_in) & {"code"}  # A Python env's own source is part of its code.
         for result in alike:
             result.method = f"{algorithm} {_spell(result.settings, keys)}".strip()
 
