@@ -18,6 +18,7 @@ classic: &classic
   phase_rollouts: 8
   aux_minibatch_size: 512
   eval: {episodes: 20, every_steps: 100_000, greedy: true}
+  log: {every_steps: 10_000}
 
 toy_text:
   <<: *classic

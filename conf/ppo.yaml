@@ -16,6 +16,7 @@ classic: &classic
   clip: 0.2
   value_clip: null
   eval: {episodes: 20, every_steps: 100_000, greedy: true}
+  log: {every_steps: 10_000}
 
 toy_text:
   <<: *classic

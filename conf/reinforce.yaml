@@ -11,6 +11,7 @@ classic: &classic
   learning_rate: 3e-3
   baseline: learned
   eval: {episodes: 20, every_steps: 200_000, greedy: true}
+  log: {every_steps: 10_000}
 
 toy_text:
   <<: *classic

@@ -1,9 +1,11 @@
 """EnvPool behind the `Env` interface."""
 
 import dataclasses
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from gymnasium import spaces
@@ -52,9 +54,17 @@ class PoolEnv:
 
     def traced(self) -> tuple[np.ndarray, TracedStep]:
         """A handle and `step(handle, last, action)`, which JAX can compile. Thread the handle."""
-        handle, _, _, step = self._pool.xla()
+        from jax import ffi
+
+        # The handle orders the calls already, and a declared side effect would cost every call of
+        # the compiled function a slow path through Python.
+        call = ffi.ffi_call
+        with patch.object(ffi, "ffi_call", lambda *a, has_side_effect, **k: call(*a, **k)):
+            handle, _, _, step = self._pool.xla()
 
         def traced_step(handle: Any, last: Step, action: Any) -> tuple[Any, Step]:
+            if not self.spec.continuous:  # Keeps EnvPool safe until the caller can check it.
+                action = action.clip(0, self.spec.actions - 1)
             handle, result = step(handle, self.spaces.decode(action))
             return handle, self._translate(last, *result)
 
@@ -65,7 +75,9 @@ class PoolEnv:
         """JAX would hand EnvPool 32-bit buffers for its 64-bit arrays."""
         native = envpool_spec(self._task, **self._options)
         arrays = native.state_array_spec | native.action_array_spec
-        return all(np.dtype(array.dtype).itemsize <= 4 for array in arrays.values())
+        return sys.platform == "linux" and all(
+            np.dtype(array.dtype).itemsize <= 4 for array in arrays.values()
+        )
 
     def _opening(self, observation: Any, info: Any) -> Step:
         return opening_step(self.spaces.encode(observation))

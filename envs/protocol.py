@@ -43,8 +43,17 @@ RANGES: dict[str, Any] = {
     "size": Literal[4, 8],  # FrozenLake's.
 }
 
+_specs: dict[str, Any] = {}
+
 
 def envpool_spec(task: Task, **options: Any) -> Any:
+    """Remembered, as EnvPool starts an emulator to make it."""
+    if (key := repr((task.id, sorted(options.items())))) not in _specs:
+        _specs[key] = _make_spec(task, options)
+    return _specs[key]
+
+
+def _make_spec(task: Task, options: dict[str, Any]) -> Any:
     import envpool
 
     try:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Self, cast
 
 import jax
@@ -12,7 +13,7 @@ from jax import Array
 import envs
 from envs.pool import PoolEnv
 from jaxcade import tape
-from jaxcade.compilation import compiled, use_persistent_cache
+from jaxcade.compilation import compiled, uncached, use_persistent_cache
 from jaxcade.config import RunConfig
 from jaxcade.machine import cores
 from jaxcade.model import Model
@@ -75,7 +76,7 @@ class Collector:
         self._tape: Tape | None = None
         self._totals = np.zeros((2, count))  # The score and length of each env's game so far.
         self._scan: Callable[..., Any] | None = None
-        if config.xla_rollout and not evaluation:
+        if not evaluation and scans(config):
             self._handle, traced_step = cast(PoolEnv, self.env).traced()
             self._scan = compiled(donate=("written",))(functools.partial(_scan, act, traced_step))
 
@@ -109,10 +110,13 @@ class Collector:
         self, policy: Model, written: Tape, on_step: OnStep
     ) -> tuple[Tape, Rollout, np.ndarray]:
         assert self._scan
-        self._handle, self._last, written, rollout, outcomes = self._scan(
-            self._config, policy, written, self._handle, self._last
-        )
+        # The code names this very pool, so no later run could use it.
+        with uncached() if self._tape is None else nullcontext():
+            self._handle, self._last, written, rollout, outcomes = self._scan(
+                self._config, policy, written, self._handle, self._last
+            )
         outcomes = np.asarray(outcomes)  # Waits, so that the pool outlives the call.
+        cast(PoolEnv, self.env).spaces.check(np.asarray(rollout.action))
         self.step += self._config.rollout_size
         on_step()
         return written, rollout, outcomes
@@ -133,6 +137,14 @@ class Collector:
     def __exit__(self, *_: object) -> None:
         self._scan = None
         self.env.close()
+
+
+def scans(config: RunConfig) -> bool:
+    """By default where it is known to pay: on a CPU, for envs that cost less than Python."""
+    if config.xla_rollout is not None:
+        return config.xla_rollout
+    env = envs.describe(config.env, config.env_options)
+    return env.traceable and env.family in envs.CHEAP and jax.default_backend() == "cpu"
 
 
 def _outcome(step: envs.Step) -> tuple[np.ndarray, ...]:

@@ -1,9 +1,12 @@
 """`jax.jit` for functions of a config, and the cache that keeps their code between runs."""
 
 import functools
+import math
 import os
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -14,8 +17,10 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 DETERMINISTIC = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
 COMPILE_EVENTS = ("/jaxpr_to_mlir_module_duration", "/backend_compile_duration")
+LEAST_CACHED = "jax_persistent_cache_min_compile_time_secs"
 
 _compile_seconds = 0.0
+_uncached_lock = threading.Lock()
 
 
 def compiled(
@@ -45,8 +50,20 @@ def use_persistent_cache() -> None:
     if jax.config.jax_compilation_cache_dir is None:
         folder = Path(platformdirs.user_cache_dir("jaxcade"))
         jax.config.update("jax_compilation_cache_dir", str(folder))
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    if LEAST_CACHED.upper() not in os.environ:
+        jax.config.update(LEAST_CACHED, 0.0)
+
+
+@contextmanager
+def uncached() -> Iterator[None]:
+    """Keeps what is compiled inside out of the persistent cache."""
+    with _uncached_lock:
+        before = jax.config.values[LEAST_CACHED]
+        jax.config.update(LEAST_CACHED, math.inf)
+        try:
+            yield
+        finally:
+            jax.config.update(LEAST_CACHED, before)
 
 
 def working_clock() -> float:

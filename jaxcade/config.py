@@ -96,7 +96,7 @@ class RunConfig:
     run_dir: Text | None = operational(None)  # Null derives the folder from the settings.
     resume: Literal["auto", "continue", "fresh"] | None = operational(None)  # See docs/runs.md.
     deterministic: bool = operational(False)  # Ask a GPU for repeatable results, at some speed.
-    xla_rollout: bool = operational(False)  # Step EnvPool from compiled code, not from Python.
+    xla_rollout: bool | None = operational(None)  # Compile whole rollouts; null: if cheap, on CPU.
     devices: Count = operational(1)  # Of each process, that share every gradient.
     distributed: Distributed = operational(default_factory=Distributed)
     eval: Evaluation = operational(default_factory=Evaluation)

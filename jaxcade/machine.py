@@ -9,6 +9,7 @@ import jax
 import psutil
 
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+WIDTH_FLAG = "--xla_cpu_prefer_vector_width"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, KEPT_BYTES = -1, -3, 2**29
 
 
@@ -33,7 +34,9 @@ def in_bytes(size: float) -> str:
 
 
 def tune_host() -> None:
-    """Two settings of the whole process, which only work before JAX first computes."""
+    """Settings of the whole process, which only work before JAX first computes."""
+    if WIDTH_FLAG not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{WIDTH_FLAG}=512 {flags}"  # Where the CPU has such vectors.
     # On a CPU nothing can overlap a compiled call, so handing it to another thread only costs time.
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         jax.config.update("jax_cpu_enable_async_dispatch", False)

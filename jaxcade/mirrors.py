@@ -75,31 +75,32 @@ class Wandb:
 
 
 class Mirrors:
-    """Works on a thread of its own, as the two libraries take seconds to import and start."""
+    """They start with the first row and on a thread of their own, as they take seconds to load."""
 
     def __init__(self, config: RunConfig, folder: Path, summary: dict[str, Any]) -> None:
         wanted = {TensorBoard: config.log.tensorboard, Wandb: config.wandb.mode != "disabled"}
         self._kinds = [kind for kind, on in wanted.items() if on]
         self._open: dict[type, Any] = {}
         self._thread = ThreadPoolExecutor(1, "mirrors")
-        start = dict(summary)
-        self._each(lambda kind: self._open.update({kind: kind(config, folder, start)}))
+        self._arguments = config, folder, dict(summary)
 
     def log(self, row: Row) -> None:
-        self._each(lambda kind: self._open[kind].log(row))
+        self._each(lambda mirror: mirror.log(row))
 
     def video(self, path: Path, step: int) -> None:
-        self._each(lambda kind: kind is Wandb and self._open[kind].video(path, step))
+        self._each(lambda mirror: isinstance(mirror, Wandb) and mirror.video(path, step))
 
     def close(self, summary: dict[str, Any]) -> None:
-        self._each(lambda kind: self._open[kind].close(summary))
+        self._each(lambda mirror: mirror.close(summary))
         self._thread.shutdown()
 
-    def _each(self, action: Callable[[type], object]) -> None:
+    def _each(self, action: Callable[[Any], object]) -> None:
         def attempt() -> None:
             for kind in list(self._kinds):
                 try:
-                    action(kind)
+                    if kind not in self._open:
+                        self._open[kind] = kind(*self._arguments)
+                    action(self._open[kind])
                 except Exception as error:
                     self._kinds.remove(kind)
                     say(f"{kind.__name__} failed, and training goes on without it: {error}")

@@ -62,7 +62,8 @@ def _gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any,
     if pieces == 1:
         return jax.grad(weighted, has_aux=True)(model.params, batch, weight)
     split = jax.tree.map(lambda x: x.reshape(pieces, -1, *x.shape[1:]), (batch, weight))
-    grads, metrics = jax.lax.scan(add_piece, optax.tree.zeros_like(model.params), split)
+    # With two pieces at a time, one keeps the cores busy through the serial parts of the other.
+    grads, metrics = jax.lax.scan(add_piece, optax.tree.zeros_like(model.params), split, unroll=2)
     return grads, jax.tree.map(jnp.ravel, metrics)
 
 
@@ -100,6 +101,8 @@ def _matrices(params: Any) -> Any:
 def apply_gradient(
     optimizer: Any, model: Model, opt_state: Any, grads: Any, rate: Array | float
 ) -> tuple[Model, Any]:
+    # This waits for all gradients. XLA would otherwise copy the weights that some still read.
+    rate = jnp.where(jnp.isnan(sum(x.ravel()[0] for x in jax.tree.leaves(grads))), jnp.nan, rate)
     direction, opt_state = optimizer.update(grads, opt_state, model.params)
     return model.with_params(optax.tree.add_scale(model.params, -rate, direction)), opt_state
 
@@ -129,6 +132,8 @@ def run_epochs(
 
     The first minibatch whose metrics make `stop` true is the last.
     """
+    if (epochs, minibatch_size) == (1, samples) and stop is None:
+        return step(carry, jnp.arange(samples))
     shuffle = jax.vmap(lambda key: jax.random.permutation(key, samples))
     order = shuffle(jax.random.split(key, epochs)).reshape(-1, minibatch_size)
     if stop is None:

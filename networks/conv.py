@@ -93,7 +93,7 @@ def _summed_outer(small: Array, large: Array) -> Array:
 
 @jax.custom_vjp
 def _by_input_patches(x: Array, kernel: Array) -> Array:
-    return plain_conv(x, kernel)
+    return _patches_forward(x, kernel)[0]
 
 
 def _patches_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array, Array]]:

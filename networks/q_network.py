@@ -81,4 +81,6 @@ class QNetwork(nnx.Module):
         if key is None:
             return [None] * len(sizes)
         normal = jax.random.normal(key, (sum(sizes),))
-        return [*jax.lax.split((jnp.sign(normal) * jnp.sqrt(abs(normal))).astype(dtype), sizes)]
+        # sign(x) sqrt|x|. XLA keeps a quotient, where it would redo a product at every use.
+        noise = normal / jnp.maximum(jnp.sqrt(abs(normal)), 1e-9)
+        return [*jax.lax.split(noise.astype(dtype), sizes)]

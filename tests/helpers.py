@@ -13,7 +13,7 @@ from jaxcade.rollout import Rollout
 
 ROOT = Path(__file__).parent.parent
 QUIET = ("wandb.mode=disabled", "log.tensorboard=false")
-SMALL = ("hidden=[8]", "num_envs=2", "total_steps=512", "eval.episodes=0")
+SMALL = ("xla_rollout=false", "hidden=[8]", "num_envs=2", "total_steps=512", "eval.episodes=0")
 REPLAY = ("rollout_steps=2", "learning_starts=32", "batch_size=8", "replay_capacity=100")
 TINY = {
     "ppo": ("env=CartPole", "rollout_steps=16", "minibatch_size=16", "epochs=2"),

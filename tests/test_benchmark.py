@@ -22,7 +22,7 @@ def test_the_operations_of_a_ppo_step_by_hand():
 
 
 def test_a_work_is_measured_and_an_absent_peer_is_skipped():
-    work = Work("ppo env=CartPole wandb.mode=disabled", peer="not_installed")
+    work = Work("ppo env=CartPole xla_rollout=false wandb.mode=disabled", peer="not_installed")
     (row,) = benchmark.measure("small", work, repeats=1, seconds=0.1)
     assert len(row) == len(benchmark.COLUMNS) and row[:2] == ["small", "jaxcade"] and not row[3]
     assert sum(int(share[:-1]) for share in row[6].split(", ")) == pytest.approx(100, abs=2)

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +21,7 @@ from helpers import (
 )
 
 from algos import ppo
-from jaxcade import load_config, optimize, tape
+from jaxcade import EnvError, load_config, optimize, tape
 from jaxcade.collector import Collector
 from jaxcade.model import Model
 from jaxcade.session import open_training
@@ -49,6 +50,18 @@ def test_the_scanned_rollout_equals_the_hosts(overrides):
     config, state = initial("ppo", *overrides)
     scanned = load_config("ppo", *tiny("ppo", *overrides, "xla_rollout=true"))
     assert_close(rollouts(scanned, state.policy), rollouts(config, state.policy), atol=1e-4)
+
+
+def test_a_scanned_rollout_refuses_a_bad_action_and_stays_out_of_the_cache():
+    def wild(config, policy, observation, *_):
+        return jnp.full(2, 9), ()
+
+    config = load_config("ppo", *tiny("ppo", "xla_rollout=null"))
+    with Collector(config, wild) as collector, pytest.raises(EnvError, match="from 0 to 1"):
+        collector.collect(Model({}, None, None, stack=1))
+    assert collector.step == config.rollout_size  # So it was no step of the host that refused.
+    cached = [path.name for path in Path(jax.config.jax_compilation_cache_dir).iterdir()]
+    assert any("blank" in name for name in cached) and not any("_scan" in name for name in cached)
 
 
 def test_groups_play_the_runs_own_envs_side_by_side():

@@ -42,19 +42,24 @@ def finish(processes):
 
 
 def test_two_devices_update_as_one_does_and_their_checkpoint_resumes_on_one():
-    arguments = "env=Breakout", "width=0.125", "stop_step=128"
+    arguments = "env=Breakout", "width=0.125", "optimizer=adam", "stop_step=128"
     subprocess.run(
         command("ppg", *tiny("ppg", *arguments, "devices=2", "run_dir=two")),
         env=os.environ
         | TWO_DEVICES
-        | {"XLA_FLAGS": "--xla_dump_to=dump", "JAX_ENABLE_COMPILATION_CACHE": "0"},
+        | {
+            "XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_dump_to=dump --xla_dump_hlo_as_text",
+            "JAX_ENABLE_COMPILATION_CACHE": "0",
+        },
         check=True,
     )
     for name in ("update", "aux_update"):  # Each device has half a minibatch, and they add up.
         (path,) = Path("dump").glob(f"*.jit_{name}.*after_optimizations.txt")
         assert "all-reduce" in path.read_text() and "f32[8,7,7," in path.read_text()
     one = train_tiny("ppg", *arguments)
-    assert_close(last_checkpoint("two")[0], last_checkpoint(one.folder)[0], atol=2e-4, rtol=1e-3)
+    states = [last_checkpoint(folder)[0] for folder in ("two", one.folder)]
+    learned = [{k: x for k, x in state.items() if "notes" not in k} for state in states]
+    assert_close(*learned, atol=2e-4, rtol=1e-3)
     assert train_tiny("ppg", *arguments, "stop_step=160", "run_dir=two").summary["step"] == 160
 
 

@@ -69,7 +69,7 @@ def operations_a_step(name: str, config: Any) -> float:
         lowered = [
             jax.jit(f).lower(policy.params, observation) for f in (forward, jax.grad(forward))
         ]
-    once, gradient = (each.cost_analysis()["flops"] for each in lowered)
+    once, gradient = ((each.cost_analysis() or {})["flops"] for each in lowered)
     if name == "ppg":  # One pass acts, and one remembers the policy.
         value = config.value_epochs * (gradient if config.separate_critic else once)
         return 2 * once + value + (config.epochs + config.aux_epochs) * gradient

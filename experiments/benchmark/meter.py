@@ -10,6 +10,8 @@ from typing import Any
 
 import psutil
 
+import envs.pool  # noqa: F401  Silences Gymnasium's remarks on EnvPool's spaces.
+
 MARK = "window: "
 
 

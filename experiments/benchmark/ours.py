@@ -10,6 +10,7 @@ from envs.pool import PoolEnv
 from experiments.benchmark.meter import Meter
 from jaxcade import load_config
 from jaxcade.algorithm import find_algorithm
+from jaxcade.collector import scans
 from jaxcade.training import Training
 
 
@@ -41,7 +42,7 @@ def main(job: dict[str, Any]) -> None:
         (Training, "record"): recording,
         (Training, "unfinished"): going_on,
     }
-    if not (config.overlap or config.xla_rollout or config.env_groups > 1):
+    if not (config.overlap or scans(config) or config.env_groups > 1):
         patches[Training, "collect"] = meter.timed("collecting", Training.collect)
         patches[PoolEnv, "step"] = meter.timed("emulation", PoolEnv.step)
     for (owner, attribute), function in patches.items():

@@ -49,4 +49,4 @@ def cycle_seconds(settings: str) -> float:
     return float(np.median(np.diff(times)))
 
 
-gymnasium.register("Waiting-v0", Waiting)
+gymnasium.register("Waiting-v0", f"{__name__}:Waiting")

@@ -26,7 +26,7 @@ WORKS = {
     "reinforce-atari": Work(f"reinforce {ATARI} {PLAIN} episodes_per_update=8", TIANSHOU),
     "ppo-cartpole": Work("ppo env=CartPole", SB3, warm_start=True),
     "ppo-cartpole-256": Work("ppo env=CartPole num_envs=256 minibatch_size=4096", SB3),
-    "ppo-cartpole-scan": Work("ppo env=CartPole xla_rollout=true"),
+    "ppo-cartpole-host": Work("ppo env=CartPole xla_rollout=false"),
     "a2c-cartpole": Work("ppo env=CartPole preset=a2c", SB3),
     "reinforce-cartpole": Work(f"reinforce env=CartPole {PLAIN}", TIANSHOU),
     "ppg-cartpole": Work("ppg env=CartPole"),

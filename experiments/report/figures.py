@@ -119,10 +119,10 @@ def _grid(count: int, styles: Styles) -> tuple[Figure, list[Axes]]:
     across = min(len(styles), int(width // entry))
     legend = LEGEND_ROW * math.ceil(len(styles) / across) + 0.15
     size = np.array([width, rows * (PANEL + GAP)[1] + legend + 0.1])
-    figure, panels = Figure(figsize=tuple(size)), []
+    figure, panels = Figure(figsize=(size[0], size[1])), []
     for row, column in (divmod(i, columns) for i in range(count)):
         corner = (PANEL + GAP) * (column, rows - 1 - row) + (GAP[0], legend + 0.45)
-        panels.append(figure.add_axes((*corner / size, *PANEL / size)))  # type: ignore[arg-type]
+        panels.append(figure.add_axes((*corner / size, *PANEL / size)))
     handles = [Line2D([], [], **style) for style in styles.values()]
     figure.legend(handles, list(styles), loc="lower center", ncols=across)
     return figure, panels
