@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Compiling is most of the time.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"  # Compiling is most of the time.
 os.environ.pop("WANDB_MODE", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)

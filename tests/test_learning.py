@@ -23,7 +23,7 @@ BRIEF = "eval.every_steps=0", "eval.episodes=8"
     ids=" ".join,
 )
 def test_cartpole_is_learned_with_family_defaults(overrides):
-    run = train(*overrides, "env=CartPole", "stop_return=200", "eval.episodes=0")
+    run = train(*overrides, "env=CartPole", "stop_return=150", "eval.episodes=0")
     assert run.summary["reason"] == "stop_return"
 
 

@@ -122,7 +122,7 @@ def test_a_hard_target_is_the_policy_at_the_last_copy():
     """Updates begin at step 32, so the second copy comes 64 steps later."""
     early = last_checkpoint(train_tiny("rainbow", "stop_step=96", "run_dir=early").folder)[0]
     late = last_checkpoint(train_tiny("rainbow", "stop_step=160", "run_dir=late").folder)[0]
-    name = "/layers/0/mean/kernel"
+    name = "/hidden/0/mean/kernel"
     np.testing.assert_array_equal(late["target_params" + name], early["policy/params" + name])
     assert late["opt_state/1/count"] == (160 - 32) / 8
 

@@ -68,6 +68,8 @@ def curves(path: Path, tasks: dict[str, dict[str, Any]], x: str, styles: Styles)
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        if max(map(abs, axes.get_ylim())) >= 10_000:
+            axes.yaxis.set_major_formatter(EngFormatter(sep=""))
         if x == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _save(figure, path)

@@ -2,6 +2,7 @@
 defaults:
   - submitit_slurm
 
+name: jaxcade
 cpus_per_task: 8
 gpus_per_node: 1
 mem_gb: 16
