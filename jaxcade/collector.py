@@ -74,7 +74,7 @@ class Collector:
         self._stream = np.array([config.seed, 1 + evaluation + 2 * share[0]], np.uint32)
         self._last: envs.Step = self.env.reset()
         self._tape: Tape | None = None
-        self._totals = np.zeros((2, count))  # The score and length of each env's game so far.
+        self._totals = np.zeros((2, count))  # The length and score of each env's game so far.
         self._scan: Callable[..., Any] | None = None
         if not evaluation and scans(config):
             self._handle, traced_step = cast(PoolEnv, self.env).traced()
@@ -122,10 +122,10 @@ class Collector:
         return written, rollout, outcomes
 
     def _count(self, outcomes: np.ndarray, start: int) -> None:
-        totals = self._totals + np.cumsum(outcomes[:, (4, 3)], axis=0, dtype=float)
-        counted = np.zeros_like(self._totals)
-        for row, env in np.argwhere(outcomes[:, 5]).tolist():
-            score, length = (totals[row, :, env] - counted[:, env]).tolist()
+        totals = self._totals + outcomes[:, 3:5].cumsum(0, float)
+        counted, (rows, ended) = np.zeros(self._totals.shape), outcomes[:, 5].nonzero()
+        for row, env in zip(rows.tolist(), ended.tolist(), strict=True):
+            length, score = (totals[row, :, env] - counted[:, env]).tolist()
             counted[:, env] = totals[row, :, env]
             step = start + (row + 1) * self._config.num_envs
             self.games.append(Game(step, self._own[env], score, int(length)))

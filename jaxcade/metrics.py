@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxcade.checkpoints import NonFiniteError
 
@@ -52,7 +53,9 @@ class MetricsLog:
         with jax.transfer_guard_device_to_host("allow"):
             for metrics in self._unfetched:
                 for name, array in metrics.items():
-                    if not math.isfinite(value := float(array)):
+                    if not math.isfinite(
+                        value := np.asarray(array).item()
+                    ):  # Quicker than float().
                         raise NonFiniteError(f"{name} is {value}")
                     total, count = self._sums.get(name, (0.0, 0))
                     self._sums[name] = total + value, count + 1

@@ -1,5 +1,6 @@
 """An ordinary run of jaxcade, logging included, with a meter around its parts."""
 
+import importlib
 import json
 import sys
 from typing import Any
@@ -19,17 +20,18 @@ def main(job: dict[str, Any]) -> None:
     config, meter = load_config(name, *overrides), Meter(job["seconds"])
     unfinished, record = (meter.timed("logging", f) for f in (Training.unfinished, Training.record))
     cycle, learned = getattr(config, "phase_size", 1), False
-    asynchronous = jax.default_backend() != "cpu"
+    separable = not (config.overlap or scans(config) or config.env_groups > 1)
 
     def recording(training: Training, state: Any, metrics: Any, *rest: Any) -> None:
         nonlocal learned
         learned = learned or bool(metrics)
-        # A GPU's update would otherwise be counted as part of the inference that waits for it.
-        if asynchronous:
+        if separable or not meter.started:  # Or the update counts as the inference that awaits it.
             jax.block_until_ready(state.policy.params)
         record(training, state, metrics, *rest)
         if learned and not meter.started:
             meter.tick(training.step)
+            for library in ("tensorboardX", "wandb"):  # Or they load during a peer's window.
+                importlib.import_module(library)
 
     def going_on(training: Training) -> bool:
         nonlocal learned
@@ -42,7 +44,7 @@ def main(job: dict[str, Any]) -> None:
         (Training, "record"): recording,
         (Training, "unfinished"): going_on,
     }
-    if not (config.overlap or scans(config) or config.env_groups > 1):
+    if separable:
         patches[Training, "collect"] = meter.timed("collecting", Training.collect)
         patches[PoolEnv, "step"] = meter.timed("emulation", PoolEnv.step)
     for (owner, attribute), function in patches.items():
