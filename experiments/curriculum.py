@@ -40,7 +40,7 @@ class Curriculum(gymnasium.Env):
         return self.errors(), -float(self.errors().mean()), False, False, {}
 
     def errors(self) -> np.ndarray:
-        return np.mean((self.weights - self.truth) ** 2, axis=1, dtype=np.float32)
+        return np.asarray(((self.weights - self.truth) ** 2).mean(1), np.float32)
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self.weights, "lessons": self.lessons}

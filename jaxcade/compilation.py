@@ -47,7 +47,7 @@ def compiled(
 
 
 def use_persistent_cache() -> None:
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = Path(platformdirs.user_cache_dir("jaxcade"))
         jax.config.update("jax_compilation_cache_dir", str(folder))
     if LEAST_CACHED.upper() not in os.environ:
