@@ -88,7 +88,7 @@ class Mirrors:
         self._each(lambda mirror: mirror.log(row))
 
     def video(self, path: Path, step: int) -> None:
-        self._each(lambda mirror: isinstance(mirror, Wandb) and mirror.video(path, step))
+        self._each(lambda mirror: mirror.video(path, step) if isinstance(mirror, Wandb) else None)
 
     def close(self, summary: dict[str, Any]) -> None:
         self._each(lambda mirror: mirror.close(summary))
