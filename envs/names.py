@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,6 +66,7 @@ def _plain(name: str) -> str:
 
 @functools.cache
 def _tasks() -> dict[str, Task]:
+    os.environ.setdefault("MPLBACKEND", "")  # Or EnvPool picks Agg, and no plot opens a window.
     with system_libraries():
         from envpool.registration import registry
 

@@ -209,3 +209,9 @@ def test_a_missing_system_library_gives_the_line_that_installs_it(
     if result.returncode == 0:
         pytest.skip(f"This EnvPool does not need {library}.")
     assert f"sudo apt-get install {packages}" in result.stderr
+
+
+def test_envpool_is_kept_from_switching_matplotlibs_windows_off():
+    code = "import envs, os; envs.describe('Taxi', {}); print(os.getenv('MPLBACKEND'))"
+    output = subprocess.check_output(["env", "-u", "MPLBACKEND", sys.executable, "-c", code])
+    assert not output.strip()
