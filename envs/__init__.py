@@ -9,14 +9,14 @@ from envs.gym import PREFIX, GymEnv
 from envs.interface import Env, EnvError, Part, Spec, Step
 from envs.karpathy import KarpathyPong
 from envs.names import Task, find_task
-from envs.pool import AtariEnv, PoolEnv, UnlimitedEnv
+from envs.pool import AtariEnv, PoolEnv, ServingAtariEnv, UnlimitedEnv
 from envs.protocol import STICKY, evaluation_protocol, full_protocol
 from envs.spaces import Spaces
 
 __all__ = ["Description", "Env", "EnvError", "Part", "Spec", "Step", "describe", "make", "seeds"]
 
 CHEAP = ("classic", "toy_text")  # Waking a second thread takes longer than stepping these.
-NOT_ENVPOOLS = ("karpathy", "unseen_levels")
+NOT_ENVPOOLS = ("karpathy", "unseen_levels", "serve")
 
 
 class Description(NamedTuple):
@@ -84,4 +84,6 @@ def _pool(task: Task, protocol: dict[str, Any]) -> PoolEnv:
         return KarpathyPong(task, options)
     if "CliffWalking" in task.id:
         return UnlimitedEnv(task, options)
+    if protocol.get("serve"):
+        return ServingAtariEnv(task, options)
     return (AtariEnv if task.suite == "atari" else PoolEnv)(task, options)

@@ -109,8 +109,8 @@ class _Saveable(gymnasium.Wrapper):
         self.env.get_wrapper_attr("load_state_dict")(state)
 
 
-def _make(registered: EnvSpec, arguments: dict[str, Any], owner: int = 0) -> gymnasium.Env:
-    if owner not in (0, os.getpid()):  # Ctrl-C reaches this process too, before the run has saved.
+def _make(registered: EnvSpec, arguments: dict[str, Any], owner: int) -> gymnasium.Env:
+    if owner != os.getpid():  # Ctrl-C reaches this process too, before the run has saved.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     return _Saveable(gymnasium.make(registered, **{"disable_env_checker": True, **arguments}))
 
@@ -149,7 +149,7 @@ def _probe(registered: EnvSpec, arguments: dict[str, Any]) -> tuple[Spaces, Spec
     """Makes one env to read its spaces, once for each registration, as making it may be slow."""
     key = id(registered), json.dumps(arguments, sort_keys=True)
     if key not in _probed:
-        with _make(registered, arguments) as env:
+        with _make(registered, arguments, os.getpid()) as env:
             spaces = Spaces(env.observation_space, env.action_space)
             spec = spaces.spec(1, env.spec and env.spec.max_episode_steps)  # type: ignore[arg-type]
             _probed[key] = registered, (spaces, spec, sys.modules[type(env.unwrapped).__module__])

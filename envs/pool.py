@@ -18,6 +18,8 @@ from envs.spaces import Spaces
 # Gymnasium remarks on the float64 bounds that EnvPool gives to float32 spaces.
 warnings.filterwarnings("ignore", ".*precision lowered by casting", UserWarning, "gymnasium")
 
+FIRE = 1  # In the games that have it.
+
 TracedStep = Callable[[Any, Step, Any], tuple[Any, Step]]
 
 
@@ -149,3 +151,15 @@ class AtariEnv(PoolEnv):
             game_over=ended & ~dummy | truncated | restarted,
             memory=info["lives"],
         )
+
+
+class ServingAtariEnv(AtariEnv):
+    """Whole games for an agent that never had to serve: in training, each life began with FIRE."""
+
+    _life_lost: Any = False
+
+    def step(self, action: np.ndarray) -> Step:
+        lives = self._last.memory
+        step = super().step(np.where(self._life_lost, FIRE, action))
+        self._life_lost = step.memory < lives
+        return step

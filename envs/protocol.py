@@ -96,7 +96,8 @@ def full_protocol(task: Task, options: dict[str, Any]) -> dict[str, Any]:
 def evaluation_protocol(task: Task, protocol: dict[str, Any]) -> dict[str, Any]:
     """Whole games and, on Procgen, by default only levels that training never sees."""
     if task.suite == "atari":
-        return protocol | {"episodic_life": False}
+        serve = protocol["episodic_life"] and protocol["use_fire_reset"]
+        return protocol | {"episodic_life": False, "serve": serve}
     if task.suite == "procgen" and protocol["num_levels"] and protocol["unseen_levels"]:
         unseen = protocol["start_level"] + protocol["num_levels"]
         return protocol | {"start_level": unseen, "num_levels": 2**30}

@@ -215,3 +215,13 @@ def test_envpool_is_kept_from_switching_matplotlibs_windows_off():
     code = "import envs, os; envs.describe('Taxi', {}); print(os.getenv('MPLBACKEND'))"
     output = subprocess.check_output(["env", "-u", "MPLBACKEND", sys.executable, "-c", code])
     assert not output.strip()
+
+
+def test_evaluation_serves_after_a_lost_life_as_training_does():
+    def game_ends(**options):
+        env = envs.make("Breakout", options, [0], cores=1, evaluation=True)
+        env.reset()
+        return any(env.step(np.zeros(1, int)).game_over[0] for _ in range(300))
+
+    assert game_ends()
+    assert not game_ends(episodic_life=False)  # This agent has had to learn to serve.
