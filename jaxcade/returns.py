@@ -41,9 +41,10 @@ def explained_variance(value: Array, target: Array, valid: Array) -> Array:
 
 
 class ReturnRange(NamedTuple):
-    """The extremes of the discounted sums of rewards seen so far, which bound typical returns."""
+    """The extreme discounted sums over any stretch of rewards, which bound typical returns."""
 
-    running: Array  # [N]. It runs on through truncations, as bootstrapped values do.
+    # [2, N]: the lowest and highest that end now. They cross truncations, as bootstraps do.
+    running: Array
     low: Array
     high: Array
 
@@ -53,15 +54,15 @@ class ReturnRange(NamedTuple):
 
 
 def no_return_range(num_envs: int) -> ReturnRange:
-    return ReturnRange(jnp.zeros(num_envs), jnp.zeros(()), jnp.zeros(()))
+    return ReturnRange(jnp.zeros((2, num_envs)), jnp.zeros(()), jnp.zeros(()))
 
 
 def widen_return_range(seen: ReturnRange, rollout: Rollout, gamma: float) -> ReturnRange:
     def step(seen: ReturnRange, row: tuple[Array, Array, Array]) -> tuple[ReturnRange, None]:
         reward, terminated, valid = row
-        running = jnp.where(valid, gamma * seen.running + reward, seen.running)
-        sums = jnp.stack([running, jnp.where(valid, reward, 0)])
-        low, high = jnp.minimum(seen.low, sums.min()), jnp.maximum(seen.high, sums.max())
+        before = jnp.stack([jnp.minimum(seen.running[0], 0), jnp.maximum(seen.running[1], 0)])
+        running = jnp.where(valid, gamma * before + reward, seen.running)
+        low, high = jnp.minimum(seen.low, running.min()), jnp.maximum(seen.high, running.max())
         return ReturnRange(jnp.where(terminated, 0, running), low, high), None
 
     return jax.lax.scan(step, seen, (rollout.reward, rollout.terminated, rollout.valid))[0]

@@ -62,3 +62,12 @@ def test_rewards_are_divided_by_the_deviation_of_their_discounted_sum(seed):
     scale, _ = scale_rewards(normalize.no_reward_scale(2), window(stream, 0, 10), 0.9)
     _, reward = scale_rewards(scale, window(stream, 10, 10), 0.9)
     np.testing.assert_allclose(reward, stream.reward[10:] / np.std(sums), rtol=1e-4)
+
+
+def test_the_range_of_returns_holds_a_gain_that_follows_a_loss():
+    stream = random_stream(np.random.default_rng(0), 150, 1, ending=0)
+    stream = stream._replace(reward=np.float32([[-1]] * 100 + [[1]] * 50))
+    seen = returns.widen_return_range(returns.no_return_range(1), stream, 0.99)
+    assert (seen.low, seen.high) == pytest.approx(
+        (100 * (0.99**100 - 1), 100 * (1 - 0.99**50)), 1e-4
+    )
