@@ -4,6 +4,8 @@ defaults:
   - _self_
 
 hydra:
+  callbacks:
+    workers: {_target_: jaxcade.workers.Prepare}
   hydra_logging:
     root: {level: WARNING}
     loggers:

@@ -1,5 +1,6 @@
 """Jobs that Hydra's joblib launcher runs side by side: how they share the machine, and stop."""
 
+import functools
 import itertools
 import multiprocessing
 import os
@@ -12,6 +13,8 @@ from typing import Any
 import filelock
 import psutil
 from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
 
 from jaxcade.errors import RunError
 
@@ -39,6 +42,17 @@ def supervised() -> Iterator[None]:
     finally:
         if _signals:
             raise SystemExit(128 + _signals[0])
+
+
+class Prepare(Callback):
+    """Named in conf/program.yaml."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        if "joblib" in config.hydra.launcher._target_:
+            from joblib.parallel import LokyBackend, register_parallel_backend
+
+            backend = functools.partial(LokyBackend, initializer=_note_signals)
+            register_parallel_backend("loky", backend)
 
 
 def run(job: Callable[[], None]) -> None:
@@ -75,7 +89,6 @@ def _settle() -> None:
     from joblib import effective_n_jobs
 
     global _slot
-    _note_signals()
     hydra = HydraConfig.get()
     for slot in itertools.count():
         _slot = filelock.FileLock(Path(hydra.runtime.output_dir) / f".worker{slot}")

@@ -105,6 +105,25 @@ def test_local_workers_divide_the_cores_and_all_save_on_a_signal():
     assert all(last_checkpoint(run.folder)[1]["step"] == run.summary["step"] > 0 for run in runs())
 
 
+@pytest.mark.slow
+def test_an_idle_worker_survives_a_signal_so_that_the_others_can_save():
+    with training(
+        2, *ENDLESS, "hydra/launcher=local", "hydra.launcher.n_jobs=3", "seed=0,1"
+    ) as job:
+        busy = holders()
+        (idle,) = (
+            child
+            for child in psutil.Process(job.pid).children()
+            if child not in busy and "LokyProcess" in " ".join(child.cmdline())
+        )
+        idle.terminate()
+        with pytest.raises(psutil.TimeoutExpired):
+            idle.wait(3)
+        job.terminate()
+        assert job.wait(60) == 128 + signal.SIGTERM
+    assert [run.summary["status"] for run in runs()] == ["stopped"] * 2
+
+
 def test_workers_spread_over_gpus():
     shares = [share(slot, 3, list(range(8)), ["4", "7"]) for slot in range(3)]
     assert shares == [([0, 1], "4"), ([2, 3, 4], "7"), ([5, 6, 7], "4")]
