@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup run test lint requirements
+.PHONY: setup run test test-slow lint requirements
 
 setup: $(VENV)/.installed
 
@@ -17,6 +17,9 @@ run: setup
 
 test: setup
 	$(BIN)/python -m pytest -q -n 2
+
+test-slow: setup
+	$(BIN)/python -m pytest -q -n 2 -m slow
 
 lint: setup
 	$(BIN)/ruff check .

@@ -25,6 +25,16 @@ TINY = {
     "ddpg": ("env=Pendulum", *REPLAY, "steps_per_update=4"),
     "reinforce": ("env=CartPole", "rollout_steps=16", "episodes_per_update=2"),
 }
+FAMILIES = {
+    "atari": ["Pong"],
+    "classic": ["CartPole", "Pendulum"],
+    "toy_text": ["Taxi"],
+    "mujoco": ["Hopper"],
+    "box2d": ["LunarLander", "BipedalWalker"],
+    "pixels": ["CarRacing"],
+    "procgen": ["Starpilot"],
+    "football": ["academy_empty_goal_close"],
+}
 
 
 def algorithm(name):

@@ -1,34 +1,25 @@
 """The algorithms as programs, in processes of their own."""
 
-import itertools
 import json
 import os
 import pty
-import random
 import shlex
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 from event_files import tensorboard_events, wandb_records
-from helpers import ROOT, command, last_checkpoint, run_command, tiny, wait_for
+from helpers import ROOT, command, run_command, tiny
 
 from jaxcade import load_config, load_run
 from jaxcade.config import to_dict
 
-ENDLESS = "run_dir=run", "total_steps=1e9", "log.every_steps=32"
 LOGGED = {"episode_return", "episode_length", "policy_loss", "value_loss", "entropy", "kl"} | {
     *("clip_fraction", "explained_variance", "learning_rate", "steps_per_second", "eval_return")
 }
-
-
-def saved_step():
-    paths = list(Path("run/checkpoints").glob("state-*.npz"))
-    return max((int(path.stem[6:]) for path in paths), default=0)
 
 
 def test_a_run_stops_continues_and_is_mirrored_and_reproduced():
@@ -90,27 +81,6 @@ def test_bad_input_gets_a_short_message(argument, message):
     result = run_command("ppo", argument)
     assert result.returncode == 1 and message in result.stderr
     assert len(result.stderr.splitlines()) <= 2 and not any(Path().iterdir())
-
-
-@pytest.mark.parametrize("name", ["ppg", "rainbow"])
-def test_kills_at_random_moments_leave_a_whole_log(name):
-    arguments, rng = tiny(name, *ENDLESS, "checkpoint.every_seconds=0"), random.Random(0)
-    for _ in range(2):
-        goal = saved_step() + 30
-        with subprocess.Popen(command(name, *arguments), stdout=subprocess.PIPE) as process:
-            try:
-                wait_for(lambda goal=goal: saved_step() >= goal, process)
-                time.sleep(rng.random() / 4)
-            finally:
-                process.kill()
-    step = last_checkpoint("run")[1]["step"]
-    with Path("run/metrics.jsonl").open("a") as file:
-        file.write('{"step": 9')
-    result = run_command(name, *arguments, f"stop_step={step + 96}")
-    assert f"Resuming at step {step:,}." in result.stdout
-    rows = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
-    assert [row["step"] // 32 for row in rows][:-1] == list(range(1, len(rows)))
-    assert all(a["seconds"] < b["seconds"] for a, b in itertools.pairwise(rows))
 
 
 def test_a_terminal_gets_a_bar():

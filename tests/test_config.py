@@ -4,24 +4,13 @@ import dataclasses
 from pathlib import Path
 
 import pytest
-from helpers import TINY, algorithm, toy, train
+from helpers import FAMILIES, TINY, algorithm, toy, train
 
 import envs
 from algos import ppo
 from jaxcade import EnvError, RunError, load_config
 from jaxcade.compose import presets
 from jaxcade.config import experiment_id
-
-FAMILIES = {
-    "atari": ["Pong"],
-    "classic": ["CartPole", "Pendulum"],
-    "toy_text": ["Taxi"],
-    "mujoco": ["Hopper"],
-    "box2d": ["LunarLander", "BipedalWalker"],
-    "pixels": ["CarRacing"],
-    "procgen": ["Starpilot"],
-    "football": ["academy_empty_goal_close"],
-}
 
 
 def test_the_order_is_dataclass_family_preset_command_line():
