@@ -31,6 +31,6 @@ lint: setup
 requirements:
 	echo "# Generated from pyproject.toml by 'make requirements'." > requirements.new
 	echo "-e ." >> requirements.new
-	uv pip compile pyproject.toml --extra dev --extra launchers --universal --python-version 3.11 \
+	uv pip compile pyproject.toml --extra dev --extra launchers --extra ray --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet >> requirements.new
 	mv requirements.new requirements.txt

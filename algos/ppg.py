@@ -17,7 +17,7 @@ from jax import Array
 
 from algos import ppo
 from envs import Spec
-from jaxcade import Run
+from jaxcade import Run, RunError
 from jaxcade.cli import main
 from jaxcade.compilation import compiled
 from jaxcade.config import Count, Fraction, Positive, Weight, require_divisible
@@ -63,6 +63,8 @@ class Config(ppo.Config):
         return self.phase_rollouts * self.rollout_size
 
     def check(self) -> None:
+        if self.lstm:
+            raise RunError("The auxiliary phase has no memory. Set lstm=0, or use algos/ppo.py.")
         super().check()
         rollout = "num_envs x rollout_steps"
         require_divisible(self, self.rollout_size, rollout, "value_minibatch_size")
@@ -124,7 +126,7 @@ def value_loss(config: Config, policy: Model, batch: ppo.Batch) -> tuple[Array, 
 
 def aux_loss(config: Config, policy: Model, batch: AuxBatch) -> tuple[Array, Metrics]:
     """L_joint = L_aux + beta_clone KL(old || new), plus L_value for a separate critic."""
-    pi, value, actor_value = policy(batch.observation)
+    pi, value, actor_value, _ = policy(batch.observation)
     error, kl = (actor_value - batch.target) ** 2 / 2, batch.old_pi.kl(pi)
     joint = error + config.clone_weight * kl
     if config.separate_critic:

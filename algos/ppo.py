@@ -1,6 +1,7 @@
 """Proximal Policy Optimization (Schulman et al., 2017). The defaults are the Atari recipe."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,7 +14,7 @@ from envs import Spec
 from jaxcade import Run, RunError
 from jaxcade.cli import main
 from jaxcade.compilation import compiled
-from jaxcade.config import Count, Fraction, Positive, RunConfig, Weight, require_divisible
+from jaxcade.config import Count, Fraction, Natural, Positive, RunConfig, Weight, require_divisible
 from jaxcade.model import Model, make_model, make_torso
 from jaxcade.normalize import RewardScale, no_reward_scale, scale_rewards, standardize
 from jaxcade.optimize import (
@@ -52,10 +53,20 @@ class Config(RunConfig):
     normalize_advantages: bool = True  # Within each minibatch.
     normalize_rewards: bool = False  # By the running deviation of the discounted return.
     separate_critic: bool = False  # Give the value function a network of its own.
+    lstm: Natural = 0  # Units of an LSTM after the dense layers; 0 is no memory.
+    sequence_steps: Count = 16  # With an LSTM: the steps that a gradient flows back through.
+
+    @property
+    def sequence(self) -> int:
+        """A minibatch is made of this many successive steps at a time."""
+        return self.sequence_steps if self.lstm else 1
 
     def check(self) -> None:
         super().check()
         require_divisible(self, self.rollout_size, "num_envs x rollout_steps", "minibatch_size")
+        if self.lstm:
+            shared = math.gcd(self.rollout_steps, self.minibatch_size or 0)
+            require_divisible(self, shared, "gcd(rollout_steps, minibatch_size)", "sequence_steps")
         if self.normalize_advantages and (self.minibatch_size or self.rollout_size) == 1:
             raise RunError("One advantage normalises to 0. Set normalize_advantages=false.")
 
@@ -83,7 +94,8 @@ def make_policy(config: Config, spec: Spec, key: Array) -> Model:
     rngs = nnx.Rngs(key)
     actor = make_torso(config, spec, rngs)
     critic = make_torso(config, spec, rngs) if config.separate_critic else None
-    return make_model(config, spec, ActorCritic(actor, critic, spec.actions, spec.continuous, rngs))
+    network = ActorCritic(actor, critic, spec.actions, spec.action_space, rngs, config.lstm)
+    return make_model(config, spec, network)
 
 
 def optimizer(config: Config) -> Any:
@@ -105,10 +117,10 @@ def init(config: Config, spec: Spec, key: Array) -> State:
 
 def act(
     config: Config, policy: Model, observation: Observation, key: Array, step: Array, greedy: bool
-) -> tuple[Array, tuple[Array, Array]]:
-    pi, value, _ = policy(observation)
+) -> tuple[Array, tuple[Array, Array], Array | None]:
+    pi, value, _, memory = policy(observation)
     action = pi.mode() if greedy else pi.sample(key)
-    return action, (pi.log_prob(action), value)
+    return action, (pi.log_prob(action), value), memory
 
 
 def policy_loss(config: Config, pi: Distribution, batch: Batch) -> tuple[Array, Metrics]:
@@ -136,7 +148,7 @@ def value_loss(config: Config, value: Array, batch: Batch) -> Array:
 
 def loss(config: Config, policy: Model, batch: Batch) -> tuple[Array, Metrics]:
     """One value for each sample."""
-    pi, value, _ = policy(batch.observation)
+    pi, value, *_ = policy(batch.observation)
     actor, metrics = policy_loss(config, pi, batch)
     critic = value_loss(config, value, batch)
     return actor + config.value_weight * critic, metrics | {"value_loss": critic}
@@ -160,10 +172,14 @@ def prepare(
 
 
 def minibatch(config: Config, rollout: Rollout, samples: Batch, index: Array, stack: int) -> Batch:
-    batch = jax.tree.map(lambda x: x[index], samples)
+    """`index` numbers sequences, which without an LSTM are single samples."""
+    block, env = divmod(index, config.num_envs)
+    row = (block[:, None] * config.sequence + jnp.arange(config.sequence)).ravel()
+    env = env.repeat(config.sequence)
+    batch = jax.tree.map(lambda x: x[row * config.num_envs + env], samples)
     if config.normalize_advantages:
         batch = batch._replace(advantage=standardize(batch.advantage, batch.valid))
-    return batch._replace(observation=observe(rollout, *divmod(index, config.num_envs), stack))
+    return batch._replace(observation=observe(rollout, row, env, stack, config.sequence))
 
 
 def optimize(
@@ -185,9 +201,9 @@ def optimize(
         step,
         learner,
         key,
-        samples=config.rollout_size,
+        samples=config.rollout_size // config.sequence,
         epochs=config.epochs,
-        minibatch_size=config.minibatch_size or config.rollout_size,
+        minibatch_size=(config.minibatch_size or config.rollout_size) // config.sequence,
         stop=(lambda metrics: metrics["kl"] > limit) if (limit := config.target_kl) else None,
     )
     fit = explained_variance(samples.value, samples.target, samples.valid)

@@ -86,7 +86,8 @@ def make_policy(config: Config, spec: Spec, key: Array) -> Model:
     rngs = nnx.Rngs(key)
     actor = make_torso(config, spec, rngs)
     critic = make_torso(config, spec, rngs) if config.baseline == "learned" else None
-    return make_model(config, spec, ActorCritic(actor, critic, spec.actions, spec.continuous, rngs))
+    network = ActorCritic(actor, critic, spec.actions, spec.action_space, rngs)
+    return make_model(config, spec, network)
 
 
 def optimizer(config: Config) -> Any:
@@ -161,7 +162,7 @@ def store(config: Config, state: State, rollout: Rollout) -> tuple[State, Array]
 
 def loss(config: Config, policy: Model, batch: Batch) -> tuple[Array, Metrics]:
     """-(G - b(s)) log pi(a | s), less an entropy bonus. One value for each step."""
-    pi, value, _ = policy(batch.observation)
+    pi, value, *_ = policy(batch.observation)
     error = batch.target - (value if config.baseline == "learned" else 0)
     actor = -jax.lax.stop_gradient(error) * pi.log_prob(batch.action)
     total = actor - config.entropy_weight * pi.entropy()

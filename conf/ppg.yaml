@@ -52,6 +52,20 @@ football:
   gae_lambda: 0.95
   entropy_weight: 0.003
 
+board:
+  <<: *classic
+  hidden: [256, 256]
+  normalize_observations: false
+  total_steps: 2_000_000
+  learning_rate: 1e-3
+
+football_match:
+  network: teams
+  width: 1
+  normalize_observations: false
+  total_steps: 1_000_000
+  gamma: 0.995
+
 procgen:  # Cobbe et al., 2020, with one of their four workers.
   network: impala
   width: 1

@@ -58,6 +58,26 @@ football:
   gamma: 0.995
   entropy_weight: 0.003
 
+board: # Against a fixed opponent. algos/selfplay.py trains in a league.
+  <<: *classic
+  hidden: [256, 256]
+  activation: relu
+  separate_critic: false
+  normalize_observations: false
+  normalize_rewards: false
+  total_steps: 2_000_000
+  num_envs: 64
+  learning_rate: 1e-3
+  eval: {episodes: 512, every_steps: 500_000, greedy: true}
+
+football_match:
+  <<: *pixels
+  network: teams
+  width: 1
+  normalize_observations: false
+  gamma: 0.995
+  entropy_weight: 0.003
+
 procgen:  # Cobbe et al., 2019, for the easy levels.
   network: impala
   total_steps: 25_000_000

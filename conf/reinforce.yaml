@@ -23,6 +23,13 @@ box2d: &long
 
 mujoco: *long
 
+board:
+  <<: *long
+  normalize_observations: false
+
+football_match:
+  network: teams
+
 pixels: &pixels
   width: 0.5
   normalize_observations: true

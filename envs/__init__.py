@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from envs import board, football
 from envs.gym import PREFIX, GymEnv
 from envs.interface import Env, EnvError, Part, Spec, Step
 from envs.karpathy import KarpathyPong
@@ -12,10 +13,11 @@ from envs.names import Task, find_task
 from envs.pool import AtariEnv, PoolEnv, ServingAtariEnv, UnlimitedEnv
 from envs.protocol import STICKY, evaluation_protocol, full_protocol
 from envs.spaces import Spaces
+from envs.versus import Games, Versus
 
 __all__ = ["Description", "Env", "EnvError", "Part", "Spec", "Step", "describe", "make", "seeds"]
 
-CHEAP = ("classic", "toy_text")  # Waking a second thread takes longer than stepping these.
+CHEAP = ("classic", "toy_text", "board")  # Waking a second thread takes longer than stepping these.
 NOT_ENVPOOLS = ("karpathy", "unseen_levels", "serve")
 
 
@@ -27,11 +29,13 @@ class Description(NamedTuple):
     spaces: Spaces
     traceable: bool  # `env.traced()` lets compiled code step it.
     modules: tuple[ModuleType, ...] = ()  # The Python source behind it.
+    opponents: tuple[str, ...] = ()  # In a game for two: what `env_options.opponent` may be.
 
 
 def implied_options(name: str) -> dict[str, Any]:
     """The options that a spelling brings, as `ALE/Pong-v5` brings sticky actions."""
-    return dict(STICKY) if not _is_python(name) and find_task(name).sticky else {}
+    envpools = not _is_python(name) and not _is_football(name)
+    return dict(STICKY) if envpools and find_task(name).sticky else {}
 
 
 def describe(name: str, options: dict[str, Any]) -> Description:
@@ -40,6 +44,8 @@ def describe(name: str, options: dict[str, Any]) -> Description:
         own = GymEnv(name, options)
         family = "pixels" if own.spec.has_image else "toy_text" if own.spaces.tabular else "classic"
         return Description(own.name, family, options, own.spec, own.spaces, False, own.modules)
+    if duel := _duel(name, options):
+        return duel[0]
     task = find_task(name)
     protocol = full_protocol(task, implied_options(name) | options)
     env = _pool(task, protocol)
@@ -67,11 +73,41 @@ def make(
         own = GymEnv(name, options)
         own.start(seeds, render)
         return own
+    if duel := _duel(name, options):
+        description, versus = duel
+        versus.start(seeds, _threads(description.family, cores, seeds), render)
+        return versus
     task = find_task(name)
     protocol = full_protocol(task, implied_options(name) | options)
     env = _pool(task, evaluation_protocol(task, protocol) if evaluation else protocol)
-    env.start(seeds, 1 if task.suite in CHEAP else min(cores, len(seeds)), render)
+    env.start(seeds, _threads(task.suite, cores, seeds), render)
     return env
+
+
+def _threads(family: str, cores: int, seeds: list[int]) -> int:
+    return 1 if family in CHEAP else min(cores, len(seeds))
+
+
+def _duel(name: str, options: dict[str, Any]) -> tuple[Description, Versus] | None:
+    """A game for two, or None for any other."""
+    games: Games
+    if _is_football(name):
+        scenario = football.find_scenario(name)
+        protocol = football.full_protocol(scenario, options)
+        games, opponents = football.FootballGames(scenario, protocol), football.OPPONENTS
+        name, family = football.PREFIX + scenario, "football_match"
+    elif (task := find_task(name)).suite == "board":
+        protocol = board.full_protocol(task, options)
+        games, opponents = board.BoardGames(task, protocol), board.opponents(task)
+        name, family = task.name, task.suite
+    else:
+        return None
+    about = Description(name, family, protocol, games.spec, games.spaces, False, (), opponents)
+    return about, Versus(games, protocol.get("seat", "both"))
+
+
+def _is_football(name: str) -> bool:
+    return name.lower().startswith(football.PREFIX)
 
 
 def _is_python(name: str) -> bool:

@@ -84,6 +84,8 @@ class GymEnv:
         for what, arrays in {"reward": [step.reward], "observation": step.frame}.items():
             if not all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f"):
                 raise EnvError(f"{self.name} returned a NaN or infinite {what}. Fix the env.")
+        if self.spec.masked and not (step.frame[-1].any(1) | step.game_over).all():
+            raise EnvError(f"{self.name} returned an action_mask without an action. Fix the env.")
         return step
 
     @contextmanager

@@ -11,7 +11,8 @@ class EnvError(Exception):
 
 
 class Part(NamedTuple):
-    """One array of a frame: an image `(channels, height, width)` or a vector `(size,)`."""
+    """One array of a frame: an image `(channels, height, width)`, a team `(players, features)` or
+    a vector `(size,)`. A last part of dtype bool says which actions are legal."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -34,6 +35,14 @@ class Spec:
     @property
     def has_image(self) -> bool:
         return len(self.frame[0].shape) == 3
+
+    @property
+    def masked(self) -> bool:
+        return self.frame[-1].dtype == "bool"
+
+    @property
+    def action_space(self) -> str:
+        return "continuous" if self.continuous else "masked" if self.masked else "discrete"
 
     @property
     def frame_bytes(self) -> int:

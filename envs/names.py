@@ -18,7 +18,9 @@ SUITES = {
     "envpool.box2d": "box2d",
     "envpool.classic_control": "classic",
     "envpool.toy_text": "toy_text",
+    "envpool.pgx": "board",
 }
+NO_BOARD_FOR_TWO = ("KuhnPoker-v1", "LeducHoldem-v1", "Play2048-v1", "SparrowMahjong-v1")
 SYSTEM_LIBRARIES = {
     "libEGL|libOpenGL|libGL": "sudo apt-get install libegl1 libopengl0",
     "Qt ?5": "sudo apt-get install libqt5gui5",
@@ -74,9 +76,9 @@ def _tasks() -> dict[str, Task]:
         task_id: suite
         for module, suite in SUITES.items()
         for task_id, entry in sorted(registry.specs.items())
-        if entry[0] == module
+        if entry[0] == module and task_id not in NO_BOARD_FOR_TWO
     }
-    # A bare name means the newest version, and toy text's Blackjack rather than Atari's.
+    # A bare name means the newest version, and Blackjack or Othello are not Atari's.
     newest = {task_id.rpartition("-v")[0]: task_id for task_id in ids}
     spellings: dict[str, Task] = {}
     for task_id, suite in ids.items():

@@ -79,18 +79,27 @@ def full_protocol(task: Task, options: dict[str, Any]) -> dict[str, Any]:
         protocol["unseen_levels"] = True  # For evaluation.
     known = {key: value for key, value in native.items() if key not in RESERVED} | protocol
     known |= {"karpathy": False} if task.name == "Pong" else {}
+    protocol |= checked_options(task.name, known, RANGES, options)
+    if protocol.get("karpathy") and protocol | RAW_FRAMES != protocol:
+        raise EnvError(f"env_options.karpathy needs the options {RAW_FRAMES}. Leave them alone.")
+    return protocol
+
+
+def checked_options(
+    name: str, known: dict[str, Any], types: dict[str, Any], options: dict[str, Any]
+) -> dict[str, Any]:
+    """`options`, each converted to its entry in `types`, or else to the type of its default."""
+    checked = {}
     for key, value in options.items():
         if key not in known:
             near = difflib.get_close_matches(key, known, n=1)
             hint = f"Did you mean {near[0]}?" if near else f"It has: {', '.join(sorted(known))}."
-            raise EnvError(f"{task.name} has no env_options.{key}. {hint}")
+            raise EnvError(f"{name} has no env_options.{key}. {hint}")
         try:
-            protocol[key] = TypeAdapter(RANGES.get(key, type(known[key]))).validate_python(value)
+            checked[key] = TypeAdapter(types.get(key, type(known[key]))).validate_python(value)
         except ValidationError as error:
             raise EnvError(f"env_options.{key}={value}: {error.errors()[0]['msg']}.") from None
-    if protocol.get("karpathy") and protocol | RAW_FRAMES != protocol:
-        raise EnvError(f"env_options.karpathy needs the options {RAW_FRAMES}. Leave them alone.")
-    return protocol
+    return checked
 
 
 def evaluation_protocol(task: Task, protocol: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 from envs.interface import EnvError, Part, Spec
 
 SMALLEST_IMAGE = 16  # A grid with a shorter side is read as a vector.
+MASK = ("action_mask",)  # Its place in a Dict, as in PettingZoo.
 
 Encoder = Callable[[Any], np.ndarray]
 
@@ -16,12 +17,15 @@ Encoder = Callable[[Any], np.ndarray]
 class Spaces:
     """Turns a batch of observations into a frame, and an agent's actions into the env's.
 
-    A frame is each image, channels first, and then one vector that holds everything else.
+    A frame is each image, channels first, one vector that holds everything else, and any mask.
     `encode` and `decode` serve NumPy's arrays and JAX's alike.
     """
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
         leaves = dict(_leaves(observation_space))
+        self._masked = isinstance(action_space, spaces.Discrete) and MASK in leaves
+        if self._masked and (shape := leaves.pop(MASK).shape) != (action_space.n,):  # type: ignore[attr-defined]
+            raise EnvError(f"action_mask has the shape {shape}. Give it one entry for each action.")
         self._leaves = [(path, _encoder(leaf)) for path, leaf in leaves.items()]
         self.tabular = not any(isinstance(leaf, spaces.Box) for leaf in leaves.values())
         if not isinstance(action_space, spaces.Discrete | spaces.Box):
@@ -53,6 +57,8 @@ class Spaces:
             (images if part.ndim == 4 else vectors).append(part)
         if len(vectors) > 1:
             vectors = [vectors[0].__array_namespace__().concat(vectors, axis=1)]
+        if self._masked:
+            vectors.append(np.atleast_2d(observation[MASK[0]]).astype(bool))
         return (*images, *vectors)
 
     def check(self, action: np.ndarray) -> None:

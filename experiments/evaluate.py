@@ -6,9 +6,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from omegaconf import OmegaConf
 from scipy import stats
 
+import envs
 from jaxcade import EnvError, RunError, load_run, video
 from jaxcade.compose import parse_overrides
 from jaxcade.run import VIDEO_STEPS
@@ -40,14 +42,19 @@ def play(arguments: argparse.Namespace) -> None:
         video.show(run.screens(**options, most_steps=arguments.steps))
     if arguments.video:
         print(f"Video: {run.video(arguments.video, **options, most_steps=arguments.steps).path}")
-    scores = run.evaluate(arguments.episodes, **options)
+    against = None if arguments.snapshot is None else run.policy(snapshot=arguments.snapshot)
+    scores = run.evaluate(arguments.episodes, **options, against=against)
     print(
         f"Whole games of {run.config.env}, {arguments.checkpoint} checkpoint",
         *arguments.overrides,
+        *([f"against snapshot {arguments.snapshot}"] if against else []),
         sep=", ",
     )
     for number, score in enumerate(scores, 1):
         print(f"Game {number}: {score:,.10g}")
+    if envs.describe(run.config.env, run.config.env_options).opponents:
+        losses, draws, wins = (np.mean(np.sign(scores) == sign) for sign in (-1, 0, 1))
+        print(f"Won {wins:.1%}, drew {draws:.1%}, lost {losses:.1%}")
     print(summarize(scores))
 
 
@@ -59,6 +66,7 @@ def main() -> None:
     add("--episodes", type=int, metavar="N", help="games to play; by default as the run did")
     add("--checkpoint", choices=("last", "best"), default="last")
     add("--greedy", action=argparse.BooleanOptionalAction, help="by default as the run did")
+    add("--snapshot", type=int, metavar="N", help="score against this member of the run's league")
     add("--video", type=Path, metavar="FILE", help="record one game as .mp4 or .gif")
     add("--window", action="store_true", help="watch one game live")
     add("--steps", type=int, default=VIDEO_STEPS, metavar="N", help="the most steps to show")

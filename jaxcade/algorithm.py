@@ -11,7 +11,12 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+import jax
+
+import envs
+from jaxcade.config import RunConfig
 from jaxcade.errors import RunError
+from jaxcade.model import Model
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -38,11 +43,22 @@ def find_algorithm(name: str) -> ModuleType:
     raise RunError(f"There is no algos/{name}.py. The algorithms are: {', '.join(_installed())}.")
 
 
+def policy_template(config: RunConfig) -> Model:
+    """The algorithm's policy with shapes in place of arrays."""
+    make = sys.modules[type(config).__module__].make_policy
+    spec = envs.describe(config.env, config.env_options).spec
+    return jax.eval_shape(lambda: make(config, spec, jax.random.PRNGKey(0)))
+
+
 def serving(action_space: str) -> list[str]:
-    """The algorithms that can serve "discrete" or "continuous" actions."""
+    """The algorithms that can serve any env with this `Spec.action_space`."""
     modules = {name: importlib.import_module(f"algos.{name}") for name in _installed()}
     configs = {name: module.Config for name, module in modules.items() if hasattr(module, "Config")}
-    return [name for name, config in configs.items() if action_space in config.action_spaces]
+    return [
+        name
+        for name, config in configs.items()
+        if action_space in config.action_spaces and not config.needs_two_players
+    ]
 
 
 def _installed() -> list[str]:

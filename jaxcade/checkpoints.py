@@ -91,25 +91,37 @@ class Checkpoints:
         arrays = _finite_arrays({"policy": policy})
         archive.save(self._best, arrays | {"score": score, "step": step})
 
-    def load_policy(self, template: Model, which: Which = "last") -> Model:
+    def load_policy(
+        self, template: Model, which: Which = "last", snapshot: int | None = None
+    ) -> Model:
+        """With `snapshot`, that member of the state's `league` instead of its policy."""
         if which not in ("last", "best"):
             raise RunError(f"A checkpoint is last or best, not {which!r}.")
         problems = []
         for path in self.newest_first() if which == "last" else [self._best]:
             try:
-                arrays, _ = archive.load(path, "policy/")
+                name = "policy" if snapshot is None else _pool_slot(path, snapshot)
+                arrays, _ = archive.load(path, f"{name}/")
             except archive.DamagedError as error:
                 problems.append(str(error))
                 continue
             for problem in problems:
                 say(f"{problem} Using the checkpoint before it.")
-            if unused := arrays.keys() - archive.named_leaves({"policy": template}).keys():
+            if unused := arrays.keys() - archive.named_leaves({name: template}).keys():
                 raise RunError(
                     f"{path} does not fit this agent, which has no {min(unused)}. "
                     "Use the same network settings and normalize_observations."
                 )
-            return jax.device_put(archive.fill(template, arrays, path, "policy/"))
+            return jax.device_put(archive.fill(template, arrays, path, f"{name}/"))
         raise RunError(" ".join([f"{self._folder} has no usable {which} checkpoint.", *problems]))
+
+
+def _pool_slot(path: Path, snapshot: int) -> str:
+    numbers = list(archive.load(path, "league/number")[0].get("league/number", []))
+    if snapshot < 0 or snapshot not in numbers:
+        kept = ", ".join(str(number) for number in sorted(numbers) if number >= 0)
+        raise RunError(f"The run has no snapshot {snapshot}. It has {kept or 'no league'}.")
+    return f"league/pool/{numbers.index(snapshot)}"
 
 
 def _finite_arrays(tree: Any) -> dict[str, Any]:

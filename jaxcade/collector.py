@@ -12,11 +12,13 @@ from jax import Array
 
 import envs
 from envs.pool import PoolEnv
+from envs.versus import Versus
 from jaxcade import tape
 from jaxcade.compilation import compiled, uncached, use_persistent_cache
 from jaxcade.config import RunConfig
 from jaxcade.machine import cores
 from jaxcade.model import Model
+from jaxcade.rivals import Lineup, Rivals
 from jaxcade.rollout import Rollout
 from jaxcade.tape import Act, Tape
 
@@ -30,6 +32,21 @@ class Game(NamedTuple):
     env: int
     score: float
     length: int
+    opponent: int = 0  # Its number in the lineup, if there was one.
+
+
+class Order(NamedTuple):
+    """What a learner asks a collector for."""
+
+    policy: Model
+    lineup: Lineup
+    version: int  # The rollouts that the policy has learned from.
+
+
+class Played(NamedTuple):
+    rollout: Rollout
+    games: list[Game]
+    version: int
 
 
 class Collector:
@@ -50,6 +67,7 @@ class Collector:
         evaluation_envs: int | None = None,
         greedy: bool = False,
         render: bool = False,
+        threads: int | None = None,
     ) -> None:
         use_persistent_cache()
         evaluation = evaluation_envs is not None
@@ -64,7 +82,7 @@ class Collector:
             config.env,
             config.env_options,
             seeds[-count:],
-            cores=cores(),
+            cores=threads or cores(),
             evaluation=evaluation,
             render=render,
         )
@@ -72,7 +90,7 @@ class Collector:
             self.env.load_state(env_state[self._own.start : self._own.stop])
         self.spec, self.step, self.games = self.env.spec, step, list[Game]()
         self._stream = np.array([config.seed, 1 + evaluation + 2 * share[0]], np.uint32)
-        self._last: envs.Step = self.env.reset()
+        self._rivals: Rivals | None = None
         self._tape: Tape | None = None
         self._totals = np.zeros((2, count))  # The length and score of each env's game so far.
         self._scan: Callable[..., Any] | None = None
@@ -80,16 +98,34 @@ class Collector:
             self._handle, traced_step = cast(PoolEnv, self.env).traced()
             self._scan = compiled(donate=("written",))(functools.partial(_scan, act, traced_step))
 
-    def collect(self, policy: Model, on_step: OnStep = lambda: None) -> Rollout:
-        """`on_step` may raise to abandon the rollout, after which the collector is unusable."""
-        config, start = self._config, self.step
-        written = self._tape or tape.blank(
-            config, self._act, self._steps, policy, self._last.frame, self._stream, start
-        )
+    def collect(
+        self, policy: Model, on_step: OnStep = lambda: None, lineup: Lineup = ()
+    ) -> Rollout:
+        """`on_step` may raise to abandon the rollout, after which the collector is unusable.
+
+        In a game for two, a `lineup` takes the place of the protocol's opponent.
+        """
+        config, start, written = self._config, self.step, self._tape
+        if lineup:
+            if not self._rivals:
+                seed = [*self._stream.tolist(), start]
+                self._rivals = Rivals(config, self._act, self._own, seed)
+                cast(Versus, self.env).opponent = self._rivals
+            self._rivals.assign(policy, lineup)
+        if not written:
+            self._last: envs.Step = self.env.reset()
+            written = tape.blank(
+                config, self._act, self._steps, policy, self._last.frame, self._stream, start
+            )
         play = self._play_compiled if self._scan else self._play_on_host
         self._tape, rollout, outcomes = play(policy, written, on_step)
         self._count(outcomes, start)
         return rollout
+
+    def play(self, order: Order, on_step: OnStep = lambda: None) -> Played:
+        rollout = self.collect(order.policy, on_step, order.lineup)
+        games, self.games = self.games, []
+        return Played(rollout, games, order.version)
 
     def _play_on_host(
         self, policy: Model, written: Tape, on_step: OnStep
@@ -100,7 +136,7 @@ class Collector:
                 config, self._act, self._greedy, policy, written, last.frame, last.first
             )
             last = self.env.step(np.asarray(action))
-            steps.append(_outcome(last))
+            steps.append(_outcome(last) + ((self._rivals.numbers.copy(),) if self._rivals else ()))
             self.step += config.num_envs
             on_step()
         outcomes, self._last = np.array(steps, np.float32), last
@@ -128,7 +164,8 @@ class Collector:
             length, score = (totals[row, :, env] - counted[:, env]).tolist()
             counted[:, env] = totals[row, :, env]
             step = start + (row + 1) * self._config.num_envs
-            self.games.append(Game(step, self._own[env], score, int(length)))
+            opponent = int(outcomes[row, 6, env]) if self._rivals else 0
+            self.games.append(Game(step, self._own[env], score, int(length), opponent))
         self._totals = totals[-1] - counted
 
     def __enter__(self) -> Self:

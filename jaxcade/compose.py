@@ -66,14 +66,16 @@ def complete(config: ConfigT) -> ConfigT:
     """Checks a config against its env, and spells out every value that is left to be derived."""
     config = build(type(config), dataclasses.asdict(config))
     env = envs.describe(config.env, config.env_options)
-    kind = "continuous" if env.spec.continuous else "discrete"
-    if kind not in config.action_spaces:
+    if config.needs_two_players and not env.opponents:
+        raise RunError(f"{env.name} is no game for two. Try ConnectFour or football:1_vs_1_easy.")
+    if (kind := env.spec.action_space) not in config.action_spaces:
         raise RunError(
             f"{env.name} has {kind} actions, which {name_of(type(config))} cannot serve. "
             f"These can: {', '.join(serving(kind))}."
         )
-    if config.network != "mlp" and not env.spec.has_image:
-        raise RunError(f"network={config.network} needs images, which {env.name} lacks. Use mlp.")
+    needs, axes = ("teams", 2) if config.network == "teams" else ("images", 3)
+    if config.network != "mlp" and len(env.spec.frame[0].shape) != axes:
+        raise RunError(f"network={config.network} needs {needs}, which {env.name} lacks. Use mlp.")
     if config.xla_rollout and not env.traceable:
         raise RunError(
             f"xla_rollout serves EnvPool's 32-bit tasks, and {env.name} is none. Leave it out."
@@ -84,6 +86,7 @@ def complete(config: ConfigT) -> ConfigT:
         "env": env.name,
         "env_options": env.protocol,
         "hidden": config.hidden_sizes,
+        "overlap": config.lag,
         "init_from": config.init_from and str(Path(config.init_from).expanduser().resolve()),
         "wandb": dataclasses.asdict(config.wandb) | {"mode": mode},
     }

@@ -69,7 +69,8 @@ class RunConfig:
         extra="forbid", allow_inf_nan=False, revalidate_instances="always"
     )
     recipes: ClassVar[str]  # conf/<recipes>.yaml and conf/presets/<recipes>/ serve this config.
-    action_spaces: ClassVar[tuple[str, ...]] = ("discrete", "continuous")
+    action_spaces: ClassVar[tuple[str, ...]] = ("discrete", "masked", "continuous")
+    needs_two_players: ClassVar[bool] = False
 
     env: Text = "SpaceInvaders"  # An EnvPool game, gymnasium:ID or gymnasium:module:ID.
     env_options: dict[str, Any] = field(default_factory=dict, hash=False)  # The env's protocol.
@@ -79,7 +80,7 @@ class RunConfig:
     num_envs: Count = 8
     rollout_steps: Count = 128  # Steps of each env between two rounds of learning.
     env_groups: Count = 1  # Groups of envs, so that one is emulated while another is in inference.
-    overlap: bool = False  # Play the next rollout during the update, with a lag of one update.
+    overlap: Natural | None = None  # Rollouts played ahead of learning; null: 1 if collectors.
     gamma: Fraction = 0.99  # The discount.
     init_from: Text | None = None  # A run folder whose last weights this run starts from.
 
@@ -98,6 +99,8 @@ class RunConfig:
     deterministic: bool = operational(False)  # Ask a GPU for repeatable results, at some speed.
     xla_rollout: bool | None = operational(None)  # Compile whole rollouts; null: if cheap, on CPU.
     devices: Count = operational(1)  # Of each process, that share every gradient.
+    collectors: Natural = operational(0)  # Ray actors that share the envs; 0 plays them here.
+    ray_address: Text | None = operational(None)  # HOST:PORT of a cluster; null starts a local one.
     distributed: Distributed = operational(default_factory=Distributed)
     eval: Evaluation = operational(default_factory=Evaluation)
     checkpoint: Checkpoint = operational(default_factory=Checkpoint)
@@ -107,10 +110,14 @@ class RunConfig:
     def check(self) -> None:
         """Raises `RunError` if settings contradict each other."""
         cluster = self.distributed
-        if self.num_envs % (self.env_groups * cluster.processes):
+        if self.collectors and self.env_groups * cluster.processes > 1:
+            raise RunError("Collectors divide the envs. Set env_groups=1, and use one process.")
+        if self.ray_address and not self.collectors:
+            raise RunError("ray_address is for collectors. Add collectors=N.")
+        if self.num_envs % self.groups:
             raise RunError(
-                f"num_envs={self.num_envs} does not divide into env_groups={self.env_groups} for "
-                f"each of {cluster.processes} process(es). Make it a multiple of their product."
+                f"num_envs={self.num_envs} does not divide into {self.groups} groups (collectors, "
+                f"or env_groups for each process). Make it a multiple of {self.groups}."
             )
         if cluster.process_id >= cluster.processes or (
             cluster.processes > 1 and not cluster.coordinator
@@ -123,6 +130,16 @@ class RunConfig:
     @property
     def rollout_size(self) -> int:
         return self.num_envs * self.rollout_steps
+
+    @property
+    def groups(self) -> int:
+        """Equal shares of the envs, each played by a collector of its own."""
+        return self.collectors or self.env_groups * self.distributed.processes
+
+    @property
+    def lag(self) -> int:
+        """The most updates that can pass between a policy and learning from its rollout."""
+        return int(self.collectors > 0) if self.overlap is None else self.overlap
 
     @property
     def hidden_sizes(self) -> tuple[int, ...]:

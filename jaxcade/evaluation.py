@@ -1,9 +1,14 @@
 """Whole, unclipped games on envs and seeds that training never uses."""
 
+import dataclasses
+from statistics import fmean
+
+import envs
 from envs import EnvError
 from jaxcade.collector import Collector, OnStep
 from jaxcade.config import RunConfig
 from jaxcade.model import Model
+from jaxcade.rivals import Lineup
 from jaxcade.tape import Act
 
 MOST_ENVS = 16
@@ -17,6 +22,7 @@ def evaluate(
     greedy: bool,
     episodes: int,
     on_step: OnStep = lambda: None,
+    lineup: Lineup = (),
 ) -> list[float]:
     """The scores of `episodes` games. The same policy and seed give the same games.
 
@@ -35,8 +41,24 @@ def evaluate(
                     f"A game of {config.env} does not end, so it cannot be scored. "
                     "Set env_options.max_episode_steps, or eval.episodes=0."
                 )
-            collector.collect(policy, on_step)
+            collector.collect(policy, on_step, lineup)
             for game in collector.games:
                 scores[game.env].append(game.score)
             collector.games.clear()
     return [score for played, quota in zip(scores, quotas, strict=True) for score in played[:quota]]
+
+
+def examine(
+    config: RunConfig, act: Act, policy: Model, on_step: OnStep = lambda: None
+) -> dict[str, float]:
+    """The metrics of a run's own evaluation. In a game for two it plays every fixed opponent."""
+    how = act, policy, config.eval.greedy, config.eval.episodes, on_step
+    scores = evaluate(config, *how)
+    metrics = {"eval_return": fmean(scores)}
+    for name in envs.describe(config.env, config.env_options).opponents:
+        options = config.env_options | {"opponent": name}
+        other = dataclasses.replace(config, env_options=options)
+        played = scores if options == config.env_options else evaluate(other, *how)
+        metrics[f"wins_vs_{name}"] = fmean(score > 0 for score in played)
+        metrics[f"losses_vs_{name}"] = fmean(score < 0 for score in played)
+    return metrics

@@ -12,6 +12,7 @@ from envs import Spec
 from jaxcade import parallel
 from jaxcade.config import RunConfig
 from jaxcade.model import Model
+from jaxcade.rivals import Lineup
 from jaxcade.rollout import Rollout
 from jaxcade.signals import StopRequest
 from jaxcade.supply import Supply
@@ -54,8 +55,9 @@ class Follower:
     def unfinished(self) -> bool:
         return all_go_on(self._request)
 
-    def collect(self, policy: Model) -> Rollout:
-        return self._supply.next(policy)[0]
+    def collect(self, policy: Model, lineup: Lineup = ()) -> Rollout:
+        rollout, self.games = self._supply.next(policy, lineup=lineup)
+        return rollout
 
     def record(self, state: Any, metrics: Mapping[str, Any], activity: str = "") -> None:
         self.step = self._supply.step

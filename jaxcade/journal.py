@@ -35,6 +35,7 @@ class Journal:
         self.scores = Scores(saved and saved["scores"])
         self.eval_step: int = saved["evaluation"][0] if saved else 0
         self.eval_return: float | None = saved["evaluation"][1] if saved else None
+        self.unlogged: dict[str, float] = {}  # An evaluation that waits for the next row.
         if saved:
             clock.load_state(saved["clock"])
         earlier = read_summary(folder) if (folder / "summary.json").exists() else {}
@@ -45,6 +46,7 @@ class Journal:
             "sources": list(dict.fromkeys([*earlier.get("sources", []), identity.source])),
             "protocol": config.env_options,
             **provenance(),
+            **({"league": earlier["league"]} if "league" in earlier else {}),
         }
         self.write_summary("running")
         settings = yaml.safe_dump(to_dict(config), sort_keys=False, allow_unicode=True)
@@ -71,17 +73,24 @@ class Journal:
             self.log.add(metrics)
             self._clock.tick(step)
 
+    def add_evaluation(self, step: int, metrics: dict[str, float]) -> None:
+        """`step` is that of the policy, which lies in the past if it was evaluated elsewhere."""
+        self.eval_step, self.eval_return = step, metrics["eval_return"]
+        self.unlogged = metrics | {"eval_step": step}
+
     def write_row(self) -> None:
         exact = {
             "seconds": round(self._clock.seconds, 3),
             "steps_per_second": self._clock.speed,
             "recent_return": self.scores.recent,
             "running_return": self.scores.running,
-            "eval_return": self.eval_return if self.eval_step == self.step else None,
         }
-        self.mirrors.log(self.log.write(self.step, exact))
+        self.mirrors.log(self.log.write(self.step, exact | self.unlogged))
+        self.unlogged = {}
 
-    def write_summary(self, status: str, reason: str | None = None) -> None:
+    def write_summary(self, status: str, reason: str | None = None, league: Any = None) -> None:
+        if league:
+            self._summary["league"] = league.summary()
         self._summary |= {
             "status": status,
             "reason": reason,

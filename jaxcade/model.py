@@ -13,7 +13,7 @@ from flax import nnx
 from envs import Spec
 from jaxcade.config import RunConfig
 from jaxcade.normalize import Moments, add_samples, no_moments, normalize_part
-from jaxcade.rollout import Observation, Rollout
+from jaxcade.rollout import Observation, Recalled, Rollout
 from networks.torsos import ORTHOGONAL, Torso
 
 
@@ -35,8 +35,11 @@ class Model:
     structure: Any = field(metadata={"static": True})
     stack: int = field(metadata={"static": True})  # The frames in one observation.
     dtype: str = field(default="float32", metadata={"static": True})  # To compute in.
+    memory_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})
 
     def __call__(self, observation: Observation, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(observation, Recalled):
+            observation, kwargs["past"] = observation
         inputs = self.params, self._scaled(observation)
         params, observation = jax.tree.map(lambda x: x.astype(self.dtype), inputs)
         return nnx.merge(self.structure.graph, params)(observation, *args, **kwargs)
@@ -68,6 +71,7 @@ def make_model(config: RunConfig, spec: Spec, network: nnx.Module) -> Model:
         structure=_Structure(graph),
         stack=spec.stack,
         dtype=config.dtype,
+        memory_shape=getattr(network, "memory_shape", None),
     )
 
 

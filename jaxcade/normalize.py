@@ -38,6 +38,8 @@ def normalize_part(moments: Moments, x: Array) -> Array:
 
     All pixels of an image share one deviation, as most never change and would divide by nothing.
     """
+    if x.dtype == bool:  # A mask of actions.
+        return x
     centred = x.reshape(len(x), -1, *moments.mean.shape) - moments.mean
     if x.ndim == 4:
         floor = 1.0 if x.dtype == jnp.uint8 else 1e-4

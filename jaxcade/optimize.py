@@ -31,10 +31,8 @@ def gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, 
     mesh = jax.typeof(jax.tree.leaves(model.params)[0]).sharding.mesh
     if mesh.size <= 1:
         return _gradient(loss, model, batch, weight)
-    if len(weight) % mesh.size:
-        raise RunError(
-            f"{mesh.size} devices cannot share a batch of {len(weight)}. Change either number."
-        )
+    if (size := _sequences(batch)) % mesh.size:
+        raise RunError(f"{mesh.size} devices cannot share a batch of {size}. Change either number.")
 
     def share(model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
         mine = jax.lax.axis_index(AXIS)
@@ -68,9 +66,16 @@ def _gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any,
 
 
 def _pieces(batch: Any, size: int) -> int:
-    if jax.default_backend() != "cpu" or all(x.ndim < 4 for x in jax.tree.leaves(batch)):
+    images = any(x.ndim == 4 and len(x) == size for x in jax.tree.leaves(batch))
+    if jax.default_backend() != "cpu" or not images:
         return 1
-    return next(count for count in range(-(-size // CPU_PIECE), size + 1) if size % count == 0)
+    whole = _sequences(batch)
+    return next((n for n in range(-(-size // CPU_PIECE), whole) if whole % n == 0), whole)
+
+
+def _sequences(batch: Any) -> int:
+    """How many units a batch divides into: its samples or, with memory, its sequences."""
+    return min(map(len, jax.tree.leaves(batch)))
 
 
 def make_optimizer(name: OptimizerName, eps: float, max_grad_norm: float | None) -> Any:

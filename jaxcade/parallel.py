@@ -43,12 +43,15 @@ def connect(config: RunConfig) -> None:
         raise RunError(f"Cannot join the processes at {cluster.coordinator}: {error}") from None
 
 
-def mesh(config: RunConfig) -> Mesh | None:
-    """The first `devices` of each process, or None if that is one device in all."""
+def require_devices(config: RunConfig) -> None:
     if config.devices > jax.local_device_count():
         raise RunError(
             f"devices={config.devices}, but JAX finds {jax.local_device_count()} here. Lower it."
         )
+
+
+def mesh(config: RunConfig) -> Mesh | None:
+    """The first `devices` of each process, or None if that is one device in all."""
     processes = range(jax.process_count())
     devices = [each for p in processes for each in jax.local_devices(p)[: config.devices]]
     return Mesh(devices, AXIS) if len(devices) > 1 else None
@@ -65,7 +68,7 @@ def replicate(tree: TreeT, mesh: Mesh | None) -> TreeT:
 
 def local(tree: TreeT) -> TreeT:
     """This process's first copy of a replicated tree. Nothing is moved."""
-    return jax.tree.map(lambda x: x.addressable_data(0), tree)
+    return jax.tree.map(lambda x: x.addressable_data(0) if isinstance(x, jax.Array) else x, tree)
 
 
 def gather_rollout(rollout: Rollout, mesh: Mesh) -> Rollout:

@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-Observation = tuple[Array, ...]  # Images [batch, channels, height, width], then one vector.
+from networks.lstm import Past
+
+Observation = tuple[Any, ...]  # The parts of the env's frames, each [batch, ...], or `Recalled`.
+
+
+class Recalled(NamedTuple):
+    """The observation of a policy that has memory."""
+
+    parts: Observation
+    past: Past
 
 
 class Rollout(NamedTuple):
@@ -25,19 +34,25 @@ class Rollout(NamedTuple):
     truncated: Array  # [T, N]
     valid: Array  # [T, N]
     step: Array  # Agent steps taken before this rollout.
+    memory: Any = None  # [rows, N, ...]: the policy's, if it has any, on reaching the row.
 
 
-def observe(source: Any, row: Array | int, env: Array, stack: int) -> Observation:
+def observe(source: Any, row: Array | int, env: Array, stack: int, length: int = 1) -> Observation:
     """The observations at `[row, env]` of anything with `frames` and `age`, whose rows wrap around.
 
-    A game's first frame stands in for those before it, as in EnvPool's own stacks.
+    A game's first frame stands in for those before it, as in EnvPool's own stacks. If the source
+    has `memory`, every `length` observations must be successive steps of one env.
     """
     rows = len(source.age)
     row = jnp.broadcast_to(row, env.shape) % rows
     back = jnp.minimum(jnp.arange(stack - 1, -1, -1), source.age[row, env][:, None])
     index = (row[:, None] - back) % rows, env[:, None]
     stacks = (frames.at[index].get(mode="promise_in_bounds") for frames in source.frames)
-    return tuple(part.reshape(len(env), -1, *part.shape[3:]) for part in stacks)
+    parts = tuple(part.reshape(len(env), -1, *part.shape[3:]) for part in stacks)
+    if getattr(source, "memory", None) is None:
+        return parts
+    memory = source.memory[row[::length], env[::length]]
+    return Recalled(parts, Past(memory, source.age[row, env] == 0))
 
 
 def merge_time_and_envs(x: Array) -> Array:

@@ -8,14 +8,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 import envs
-from jaxcade.algorithm import find_algorithm
+from jaxcade.algorithm import find_algorithm, policy_template
 from jaxcade.checkpoints import Checkpoints, Which
-from jaxcade.compilation import compiled
 from jaxcade.config import build
 from jaxcade.errors import RunError
 from jaxcade.evaluation import evaluate
@@ -23,8 +21,11 @@ from jaxcade.folder import read_settings, read_summary
 from jaxcade.identity import label
 from jaxcade.metrics import Row, read_rows
 from jaxcade.model import Model
+from jaxcade.rivals import act_once
+from jaxcade.rollout import Recalled
 from jaxcade.tape import Act
 from jaxcade.video import Video, screens, write
+from networks.lstm import Past
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,6 +47,7 @@ class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._policies: dict[tuple[Any, ...], Model] = {}
+        self._memory: list[Any] = []
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -67,14 +69,12 @@ class Run:
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng(self.config.seed)
 
-    def policy(self, checkpoint: Which = "last") -> Model:
-        """Read once, and again only after the run has saved anew."""
+    def policy(self, checkpoint: Which = "last", snapshot: int | None = None) -> Model:
+        """With `snapshot`, that member of its league. Read anew only after the run has saved."""
         checkpoints = Checkpoints(self.folder)
-        if (key := (checkpoint, *checkpoints.newest_first())) not in self._policies:
-            config, make = self.config, self._algorithm.make_policy
-            spec = envs.describe(config.env, config.env_options).spec
-            template = jax.eval_shape(lambda: make(config, spec, jax.random.PRNGKey(0)))
-            self._policies = {key: checkpoints.load_policy(template, checkpoint)}
+        if (key := (checkpoint, snapshot, *checkpoints.newest_first())) not in self._policies:
+            template = policy_template(self.config)
+            self._policies = {key: checkpoints.load_policy(template, checkpoint, snapshot)}
         return self._policies[key]
 
     def table(self) -> "DataFrame":
@@ -83,24 +83,30 @@ class Run:
 
         return DataFrame(self.metrics or {"step": []}).set_index("step")
 
-    def act(self, observation: Any, greedy: bool = True, checkpoint: Which = "last") -> Any:
-        """The env's action for one of its observations, which on Atari is a stack of frames."""
+    def act(
+        self, observation: Any, greedy: bool = True, checkpoint: Which = "last", first: bool = False
+    ) -> Any:
+        """The env's action for one of its observations, which on Atari is a stack of frames.
+
+        An agent with an LSTM remembers earlier calls, back to the last that was a game's `first`.
+        """
         config, act, policy, _ = self._player(checkpoint, greedy)
         env = envs.describe(config.env, config.env_options)
-        shapes = env.spec.observation_shapes
-        parts: tuple[np.ndarray, ...]
-        if (
-            isinstance(observation, np.ndarray | jax.Array)
-            and (observation.shape,) == shapes
-            and not env.spaces.tabular
-        ):
-            parts = (np.asarray(observation, env.spec.frame[0].dtype)[None],)
+        shapes, parts = env.spec.observation_shapes, observation
+        parts = parts if isinstance(parts, tuple) else (parts,)
+        if tuple(getattr(x, "shape", None) for x in parts) == shapes and not env.spaces.tabular:
+            kinds = zip(parts, env.spec.frame, strict=True)
+            parts = tuple(np.asarray(x, part.dtype)[None] for x, part in kinds)
         else:
             parts = env.spaces.encode(observation, batched=False)
         if (given := tuple(part.shape[1:] for part in parts)) != shapes:
             raise RunError(f"One observation of {config.env} has the shapes {shapes}, not {given}.")
+        if policy.memory_shape:
+            (memory,) = self._memory or [np.zeros((1, *policy.memory_shape), np.float32)]
+            parts = Recalled(parts, Past(memory, jnp.array([first])))
         seed = self._rng.integers(2**32, dtype=np.uint32)
-        return env.spaces.decode(np.asarray(_act(config, act, greedy, policy, parts, seed)))[0]
+        action, *self._memory = act_once(config, act, greedy, policy, parts, seed)
+        return env.spaces.decode(np.asarray(action))[0]
 
     def evaluate(
         self,
@@ -108,13 +114,20 @@ class Run:
         checkpoint: Which = "last",
         greedy: bool | None = None,
         env_options: dict[str, Any] | None = None,
+        against: Model | None = None,
     ) -> list[float]:
-        """The score of each game. With no arguments, these are the run's final evaluation's."""
+        """The score of each game. With no arguments, these are the run's final evaluation's.
+
+        In a game for two, `against` is a policy to play instead of the protocol's opponent.
+        """
         own = self.config.eval
         episodes = (own.episodes or type(own).episodes) if episodes is None else episodes
         if episodes < 1:
             raise RunError(f"Cannot evaluate {episodes} games. Ask for one or more.")
-        return evaluate(*self._player(checkpoint, greedy, env_options), episodes)
+        if against and not envs.describe(self.config.env, self.config.env_options).opponents:
+            raise RunError(f"{self.config.env} has no seat for an opponent. Leave it out.")
+        lineup = [(0, against)] if against else []
+        return evaluate(*self._player(checkpoint, greedy, env_options), episodes, lineup=lineup)
 
     def screens(
         self,
@@ -165,9 +178,3 @@ class Run:
         head = f"{summary['status'].capitalize()} at step {summary['step']:,}{ending}"
         mixed = " Its code changed on the way." * (len(summary["sources"]) > 1)
         return f"{head}: {', '.join(known) or 'no game has ended'}.{mixed}\nFolder: {self.folder}"
-
-
-@compiled(static=("act", "greedy"))
-def _act(config: Any, act: Act, greedy: bool, policy: Model, observation: Any, seed: Any) -> Any:
-    key = jax.random.PRNGKey(seed)
-    return act(config, policy, observation, key, jnp.int32(config.total_steps), greedy)[0]

@@ -30,7 +30,7 @@ def open_training(
     """A `loss` from outside the algorithm's file makes the run a variant, kept and named apart."""
     clock, config = Clock(), complete(config)
     parallel.connect(config)
-    parallel.mesh(config)
+    parallel.require_devices(config)
     env = envs.describe(config.env, config.env_options)
     require_rollout_fits(config, env.spec)
     use_persistent_cache()

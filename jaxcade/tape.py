@@ -12,8 +12,8 @@ from jaxcade.config import RunConfig
 from jaxcade.model import Model
 from jaxcade.rollout import Rollout, observe
 
-# act(config, policy, observation, key, step, greedy) -> action, extras
-Act = Callable[..., tuple[Array, Any]]
+# act(config, policy, observation, key, step, greedy) -> action, extras and any memory
+Act = Callable[..., tuple[Any, ...]]
 
 
 class Tape(NamedTuple):
@@ -25,6 +25,7 @@ class Tape(NamedTuple):
     key: Array
     step: Array  # Agent steps taken before row 0.
     row: Array
+    memory: Any
 
 
 @compiled(static=("act", "steps"))
@@ -38,9 +39,11 @@ def blank(
 
     rows, env = steps + max(policy.stack, 2), jnp.arange(len(frame[0]))
     key = jax.random.fold_in(jax.random.PRNGKey(stream[0]), stream[1])
-    tape = Tape(zeros(rows, frame), zeros(rows, env), (env, ()), key, jnp.int32(step), jnp.int32(0))
+    memory = policy.memory_shape and jnp.zeros((rows, len(env), *policy.memory_shape))
+    frames, age = zeros(rows, (frame, env))
+    tape = Tape(frames, age, (env, ()), key, jnp.int32(step), jnp.int32(0), memory)
     observation = observe(tape, 0, env, policy.stack)
-    chosen = jax.eval_shape(lambda: act(config, policy, observation, key, step, False))
+    chosen = jax.eval_shape(lambda: act(config, policy, observation, key, step, False)[:2])
     return tape._replace(chosen=zeros(steps, chosen))
 
 
@@ -53,7 +56,10 @@ def choose(
     observation = observe(tape, tape.row, jnp.arange(len(first)), policy.stack)
     step = tape.step + tape.row * config.num_envs
     chosen = act(config, policy, observation, jax.random.fold_in(tape.key, step), step, greedy)
-    return tape._replace(chosen=_write(tape.chosen, tape.row, chosen), row=tape.row + 1), chosen[0]
+    if policy.memory_shape:
+        tape = tape._replace(memory=_write(tape.memory, tape.row + 1, chosen[2]))
+    written = _write(tape.chosen, tape.row, chosen[:2])
+    return tape._replace(chosen=written, row=tape.row + 1), chosen[0]
 
 
 @compiled(donate=("tape",))
@@ -65,13 +71,14 @@ def finish(
     tape = _see(tape, frame, first)
     reward, *flags = outcomes.swapaxes(0, 1)
     terminated, truncated, valid = (flag > 0 for flag in flags)
+    frames, age, memory = carried = tape.frames, tape.age, tape.memory
     rollout = Rollout(
-        tape.frames, tape.age, *tape.chosen, reward, terminated, truncated, valid, tape.step
+        frames, age, *tape.chosen, reward, terminated, truncated, valid, tape.step, memory
     )
-    frames, age = jax.tree.map(lambda x: jnp.roll(x, -steps, 0), (tape.frames, tape.age))
+    frames, age, memory = jax.tree.map(lambda x: jnp.roll(x, -steps, 0), carried)
     chosen = jax.tree.map(jnp.zeros_like, tape.chosen)
     step = tape.step + steps * config.num_envs
-    return Tape(frames, age, chosen, tape.key, step, jnp.int32(0)), rollout
+    return Tape(frames, age, chosen, tape.key, step, jnp.int32(0), memory), rollout
 
 
 def _write(arrays: Any, row: Array, values: Any) -> Any:

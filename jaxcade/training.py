@@ -1,9 +1,9 @@
 """A run while it trains: resuming, evaluating, saving and stopping."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from statistics import fmean
 from typing import Any, TypeVar
 
 import jax
@@ -16,13 +16,15 @@ from jaxcade.clock import Clock
 from jaxcade.collector import Game
 from jaxcade.config import RunConfig
 from jaxcade.errors import RunError
-from jaxcade.evaluation import evaluate
+from jaxcade.evaluation import examine
 from jaxcade.folder import unwritable
 from jaxcade.follower import Dismissed, all_go_on
 from jaxcade.identity import Identity, label
 from jaxcade.journal import Journal
 from jaxcade.model import Model
 from jaxcade.progress import Progress, Status, say
+from jaxcade.remote import Actors
+from jaxcade.rivals import Lineup
 from jaxcade.rollout import Rollout
 from jaxcade.run import Run, load_run
 from jaxcade.signals import StopRequest
@@ -58,7 +60,9 @@ class Training:
         self._config, self._act, self._spec, self._identity = config, act, spec, identity
         self._request, self._clock, self._checkpoints = request, clock, Checkpoints(folder)
         self._mesh, self._alone = parallel.mesh(config), jax.process_count() == 1
-        self._activity, self._unsaved, self._games = "compiling", False, list[Game]()
+        self._activity, self._unsaved = "compiling", False
+        self._examined: tuple[int, Model, Future[Any]] | None = None  # On Ray, and not yet back.
+        self.games = list[Game]()  # Those that ended in the rollout not yet recorded.
 
     @property
     def step(self) -> int:
@@ -92,29 +96,33 @@ class Training:
     def unfinished(self) -> bool:
         """Also evaluates and logs, if that is due."""
         config, journal, step = self._config, self.journal, self.step
+        if self._examined and self._examined[2].done():
+            self._hear_evaluator()
         every = config.eval.every_steps
-        due = every and step // every > journal.eval_step // every
+        due = every and step // every > journal.eval_step // every and not self._examined
         if config.eval.episodes and (due or self._stop_reason()) and journal.eval_step < step:
             self._evaluate()
         every = config.log.every_steps
-        if step // every > journal.log.step // every or journal.eval_step > journal.log.step:
+        if step // every > journal.log.step // every or journal.unlogged:
             self._write_row()
         go_on = not self._stop_reason()
         return go_on if self._alone else all_go_on(self._request, go_on)
 
-    def collect(self, policy: Model) -> Rollout:
-        rollout, self._games = self._supply.next(policy, self._heed_signals)
+    def collect(self, policy: Model, lineup: Lineup = ()) -> Rollout:
+        rollout, self.games = self._supply.next(policy, self._heed_signals, lineup)
+        if self._supply.metrics:
+            self.journal.log.add(self._supply.metrics)
         return rollout
 
     def record(self, state: Any, metrics: Mapping[str, Any], activity: str = "") -> None:
         """Takes the newest state and what was measured on the way to it. Saves, if that is due."""
         self._state, self._activity, self._unsaved = state, activity, True
-        self.journal.add(self._supply.step, self._games, metrics)
-        self._games = []
+        self.journal.add(self._supply.step, self.games, metrics)
+        self.games = []
         self._heed_signals()
         if self._clock.seconds - self._saved_at >= self._config.checkpoint.every_seconds:
             self._save()
-            self.journal.write_summary("running")
+            self.journal.write_summary("running", league=getattr(state, "league", None))
 
     def conclude(self) -> None:
         received, self._activity = self._request.received, "saving"
@@ -124,7 +132,8 @@ class Training:
         finished = reason == "total_steps"
         if self._unsaved or finished:
             self._save(final=finished)
-        self.journal.write_summary("finished" if finished else "stopped", reason)
+        league = getattr(self._state, "league", None)
+        self.journal.write_summary("finished" if finished else "stopped", reason, league)
         if finished:
             self._checkpoints.drop_history()
         self.run.plot().savefig(self.run.folder / "curve.png")
@@ -171,25 +180,45 @@ class Training:
         return parallel.local(self._state) if self._mesh else self._state
 
     def _evaluate(self) -> None:
-        config, policy, journal = self._config, self._local_state().policy, self.journal
-        journal.log.fetch()
+        """With collectors it runs beside training, which only waits for the last one."""
+        policy, crew = self._local_state().policy, self._supply.crew
+        self.journal.log.fetch()
+        with self._evaluating():
+            if not isinstance(crew, Actors):
+                metrics = examine(self._config, self._act, policy, self._heed_signals)
+                return self._keep_evaluation(self.step, policy, metrics)
+            self._examined = self.step, jax.tree.map(np.array, policy), crew.examine(policy)
+        if self._stop_reason():
+            self._hear_evaluator()
+
+    def _hear_evaluator(self) -> None:
+        assert self._examined
+        (step, policy, future), self._examined = self._examined, None
+        with self._evaluating():
+            (metrics,) = self._supply.results([future], self._heed_signals)
+            self._keep_evaluation(step, policy, metrics)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
         self._activity, self._unsaved = "evaluating", True
-        arguments = config, self._act, policy, config.eval.greedy
         with self._clock.paused():
             try:
-                score = fmean(evaluate(*arguments, config.eval.episodes, self._heed_signals))
+                yield
             except EnvError:
                 self._save()
                 raise
-            journal.eval_step, journal.eval_return = self.step, score
-            self._checkpoints.offer_best(policy, score, self.step)
-            if config.eval.video:
-                path = self.run.folder / "videos" / f"{self.step:010d}.mp4"
-                try:
-                    video.write(path, video.screens(*arguments, VIDEO_STEPS))
-                    journal.mirrors.video(path, self.step)
-                except (EnvError, RunError) as error:
-                    say(f"Training goes on without a video. {error}")
+
+    def _keep_evaluation(self, step: int, policy: Model, metrics: dict[str, float]) -> None:
+        config = self._config
+        self.journal.add_evaluation(step, metrics)
+        self._checkpoints.offer_best(policy, metrics["eval_return"], step)
+        if config.eval.video:
+            path = self.run.folder / "videos" / f"{step:010d}.mp4"
+            try:
+                game = video.screens(config, self._act, policy, config.eval.greedy, VIDEO_STEPS)
+                self.journal.mirrors.video(video.write(path, game).path, self.step)
+            except (EnvError, RunError) as error:
+                say(f"Training goes on without a video. {error}")
 
     def _write_row(self) -> None:
         if self.journal.log.step < self.step:

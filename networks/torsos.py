@@ -1,4 +1,4 @@
-"""Torsos turn an observation, a tuple of images and vectors, into one feature vector."""
+"""Torsos turn an observation, a tuple of images, teams and vectors, into one feature vector."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,17 +11,18 @@ from jax import Array
 
 from networks.conv import Conv, max_pool
 
-TorsoName = Literal["nature", "impala", "efficient", "mlp"]
+TorsoName = Literal["nature", "impala", "efficient", "teams", "mlp"]
 ActivationName = Literal["relu", "tanh", "elu"]
 Activation = Callable[[Array], Array]
 
 ACTIVATIONS: dict[str, Activation] = {"relu": jax.nn.relu, "tanh": jnp.tanh, "elu": jax.nn.elu}
-HIDDEN = {"nature": (512,), "impala": (256,), "efficient": (256,), "mlp": (64, 64)}
+HIDDEN = {"nature": (512,), "impala": (256,), "efficient": (256,), "teams": (256,), "mlp": (64, 64)}
 STRIDED = {  # Channels, kernel size and stride of each layer.
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al., 2015
     "efficient": ((32, 5, 5), (64, 5, 5)),  # van Hasselt et al., 2019
 }
 IMPALA_CHANNELS = (16, 32, 32)  # Espeholt et al., 2018
+PLAYER_CHANNELS = 32
 ORTHOGONAL = nnx.initializers.orthogonal(math.sqrt(2))
 FAN_IN = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # U(±1/sqrt(inputs))
 
@@ -83,8 +84,26 @@ class ImpalaCNN(nnx.Module):
         return activation(x)
 
 
+class TeamCNN(nnx.Module):
+    """Two convolutions of kernel 1 over a team's players, and a pooling that ignores order."""
+
+    def __init__(
+        self, shape: tuple[int, ...], width: float, init: nnx.Initializer, rngs: nnx.Rngs
+    ) -> None:
+        channels = widen(PLAYER_CHANNELS, width)
+        layers = [
+            nnx.Linear(n, channels, kernel_init=init, rngs=rngs) for n in (shape[1], channels)
+        ]
+        self.layers, self.features = nnx.List(layers), 2 * channels
+
+    def __call__(self, x: Array, activation: Activation) -> Array:
+        for layer in self.layers:
+            x = activation(layer(x))
+        return jnp.concatenate([x.max(1), x.mean(1)], axis=1)
+
+
 class Torso(nnx.Module):
-    """A CNN for each image, unless `name` is "mlp", then dense layers over all the parts."""
+    """A CNN for each image or team, unless `name` is "mlp", then dense layers over all parts."""
 
     def __init__(
         self,
@@ -98,18 +117,19 @@ class Torso(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.activation = activation
-        self.cnns = nnx.List[StridedCNN | ImpalaCNN]()
+        self.cnns = nnx.List[StridedCNN | ImpalaCNN | TeamCNN]()
         self.features = 0
-        for shape in shapes:  # Images come first.
-            if len(shape) == 3 and name != "mlp":
-                self.cnns.append(
-                    ImpalaCNN(shape, width, rngs)
-                    if name == "impala"
-                    else StridedCNN(name, shape, width, init, rngs)
-                )
-                self.features += self.cnns[-1].features
-            else:
+        for shape in shapes:  # Vectors come last.
+            if len(shape) == 1 or name == "mlp":
                 self.features += math.prod(shape)
+                continue
+            if name == "teams":
+                self.cnns.append(TeamCNN(shape, width, init, rngs))
+            elif name == "impala":
+                self.cnns.append(ImpalaCNN(shape, width, rngs))
+            else:
+                self.cnns.append(StridedCNN(name, shape, width, init, rngs))
+            self.features += self.cnns[-1].features
         self.layers = nnx.List[nnx.Linear]()
         for size in hidden:
             inputs, self.features = self.features, widen(size, width)
@@ -118,7 +138,8 @@ class Torso(nnx.Module):
     def __call__(self, observation: Sequence[Array]) -> Array:
         activation, parts = ACTIVATIONS[self.activation], list(observation)
         for i, cnn in enumerate(self.cnns):
-            parts[i] = cnn(parts[i].transpose(0, 2, 3, 1), activation)
+            part = parts[i]
+            parts[i] = cnn(part.transpose(0, 2, 3, 1) if part.ndim == 4 else part, activation)
         x = jnp.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
         for layer in self.layers:
             x = activation(layer(x))

@@ -23,6 +23,10 @@ TINY = {
     ),
     "rainbow": ("env=CartPole", *REPLAY, "target_every_steps=64"),
     "ddpg": ("env=Pendulum", *REPLAY, "steps_per_update=4"),
+    "selfplay": (
+        *("env=TicTacToe", "rollout_steps=16", "minibatch_size=16", "optimizer=adam"),
+        *("pool_size=3", "snapshot_every_steps=96", "snapshot_win_rate=1"),
+    ),
     "reinforce": ("env=CartPole", "rollout_steps=16", "episodes_per_update=2"),
 }
 FAMILIES = {
@@ -33,6 +37,7 @@ FAMILIES = {
     "box2d": ["LunarLander", "BipedalWalker"],
     "pixels": ["CarRacing"],
     "procgen": ["Starpilot"],
+    "board": ["TicTacToe"],
     "football": ["academy_empty_goal_close"],
 }
 

@@ -116,11 +116,39 @@ class Faulty(Cue):
         return observation, reward, *rest
 
 
+class Recall(Toy):
+    """Shows a bit, then nothing, and pays 1 for naming it at step 6. Guessing scores a half."""
+
+    def begin(self):
+        self.bit = int(self.np_random.integers(2))
+
+    def look(self):
+        return np.float32([(2 * self.bit - 1) * (self.t == 0)])
+
+    def play(self, action):
+        return float(self.t == 6 and action == self.bit), self.t == 6
+
+
+class Doors(Toy):
+    """Some of four doors are open, and a higher one pays more. A closed one is an error."""
+
+    observation_space = spaces.Dict(lamp=spaces.Box(-1, 1, (1,)), action_mask=spaces.MultiBinary(4))
+    action_space = spaces.Discrete(4)
+
+    def look(self):
+        self.open = self.np_random.permutation(np.int8([1, 1, 0, 0]))
+        return {"lamp": np.ones(1, np.float32), "action_mask": self.open}
+
+    def play(self, action):
+        assert self.open[action]
+        return float(action == np.flatnonzero(self.open)[-1]), self.t == 4
+
+
 class Keys(Constant):
     action_space = spaces.MultiBinary(3)
 
 
-for toy in (Uneven, Cue, Aim, Faulty, Keys):
+for toy in (Uneven, Cue, Aim, Faulty, Recall, Doors, Keys):
     gymnasium.register(f"{toy.__name__}-v0", toy)
 gymnasium.register("Constant-v0", Constant, max_episode_steps=4)
 gymnasium.register("Endless-v0", Constant)

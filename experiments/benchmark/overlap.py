@@ -14,7 +14,7 @@ from jaxcade.supply import Supply
 
 ENVS, STEPS, ROLLOUTS = 4, 8, 5
 WAIT = 0.002  # Of emulation, and of inference, for each step of each env.
-SETTINGS = ["overlap=false", "env_groups=2", "overlap=true", "overlap=true env_groups=2"]
+SETTINGS = ["overlap=0", "env_groups=2", "overlap=1", "overlap=1 env_groups=2"]
 
 
 class Waiting(gymnasium.Env):

@@ -100,7 +100,9 @@ def _read(folder: Path, summary: dict[str, Any], score: str) -> Result:
     rows = read_rows(folder)
     if score == "eval_return":
         settings["eval.greedy"] = config["eval"]["greedy"]
-        points = [(r["step"], r["seconds"], 1.0, r[score]) for r in rows if score in r]
+        points = [
+            (r.get("eval_step", r["step"]), r["seconds"], 1.0, r[score]) for r in rows if score in r
+        ]
     else:
         points = [
             (r["step"], r["seconds"], r["episodes"], r["episode_return"])

@@ -3,7 +3,7 @@ families: [atari]
 num_envs: 128
 rollout_steps: 16
 env_groups: 2
-overlap: true
+overlap: 1
 dtype: bfloat16
 normalize_observations: true
 normalize_rewards: true
