@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup run test test-slow lint requirements
+.PHONY: setup run test test-slow football test-football lint requirements
 
 setup: $(VENV)/.installed
 
@@ -20,6 +20,25 @@ test: setup
 
 test-slow: setup
 	$(BIN)/python -m pytest -q -n 2 -m slow
+
+FOOTBALL_PACKAGES := cmake g++ libgl1-mesa-dev libegl1-mesa-dev libsdl2-dev libsdl2-image-dev \
+	libsdl2-ttf-dev libsdl2-gfx-dev libboost-python-dev libboost-thread-dev \
+	libboost-filesystem-dev libboost-system-dev
+
+# Google's engine compiles against the system's Boost.Python, which on Debian 12 is for Python 3.11.
+football: $(VENV)/.football
+
+$(VENV)/.football: $(VENV)/.installed
+	@dpkg -s $(FOOTBALL_PACKAGES) >/dev/null 2>&1 || \
+		{ echo "First run: sudo apt-get install $(FOOTBALL_PACKAGES)"; exit 1; }
+	@$(BIN)/python -c 'import sys, ctypes.util; ctypes.util.find_library("boost_python3%d" % sys.version_info[1]) or sys.exit("The Boost.Python here is for another Python. On Debian 12, remove $(VENV) and run: make football PYTHON=python3.11")'
+	$(BIN)/python -m pip install --quiet six wheel
+	. $(BIN)/activate && pip install --quiet --no-build-isolation gfootball==2.10.2
+	@touch $@
+
+test-football: football
+	$(BIN)/python -c 'import gfootball_engine'
+	$(BIN)/python -m pytest -q tests/test_football.py
 
 lint: setup
 	$(BIN)/ruff check .

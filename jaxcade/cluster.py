@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -13,12 +14,12 @@ from unittest.mock import patch
 
 from jaxcade.errors import RunError
 
-QUIET = {
+SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Despite its name this holds on Linux too. Or Ray finds its address by aiming at a public DNS.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or `uv run` makes it upload the working folder.
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_worker_niceness": "0",  # Or any other busy process starves the collectors.
 }
 CONNECT_SECONDS = 5
 
@@ -29,7 +30,7 @@ def connected(address: str | None, cpus: int) -> Iterator[Any]:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield sys.modules["ray"]
         return
-    os.environ.update(QUIET)
+    os.environ.update(SETTINGS)
     if address:
         _require_listener(address)
     elif "ray" not in sys.modules and "RAY_AUTH_MODE" not in os.environ:
@@ -48,6 +49,8 @@ def connected(address: str | None, cpus: int) -> Iterator[Any]:
             stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
             # That server asks three clouds' metadata services, even with all reporting off.
             stack.enter_context(patch("ray._private.node.Node.start_api_server"))
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "os.fork")  # JAX's, but these children exec at once.
             options: Any = {} if address else local
             ray.init(address or "local", logging_level="error", **options)
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:

@@ -27,6 +27,7 @@ class Actors:
 
     def __init__(self, config: RunConfig, act: Act, step: int, env_state: Any) -> None:
         self._lives: dict[int, str] = {}
+        self._python_env = bool(envs.describe(config.env, config.env_options).modules)
         with ExitStack() as stack:
             ray = self._ray = stack.enter_context(
                 cluster.connected(config.ray_address, config.collectors)
@@ -52,6 +53,8 @@ class Actors:
         return self._evaluator.examine.remote(_arrays(policy)).future()
 
     def env_states(self) -> list[Any]:
+        if not self._python_env:  # Only those have any, and saving should not need the actors.
+            return [None]
         asked = [each.env_state.remote().future() for each in self._collectors]
         return [self.result(future) for future in asked]
 

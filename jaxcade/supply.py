@@ -86,6 +86,7 @@ class Supply:
     def results(self, futures: Iterable[Future[Any]], on_step: OnStep) -> list[Any]:
         while wait(futures, POLL_SECONDS).not_done:
             on_step()
+        on_step()  # A signal to the whole job may be why they have failed.
         return [self.crew.result(future) for future in futures]
 
     def __enter__(self) -> Self:

@@ -57,7 +57,8 @@ def test_every_family_and_preset_composes_or_is_refused_for_a_reason(name):
         for game in games:
             env = envs.describe(game, {})
             assert env.family == family
-            if ("continuous" if env.spec.continuous else "discrete") in config_type.action_spaces:
+            alone = config_type.needs_two_players and not env.opponents
+            if env.spec.action_space in config_type.action_spaces and not alone:
                 assert (load_config(name, f"env={game}").network != "mlp") == env.spec.has_image
                 for preset in presets(config_type):
                     try:

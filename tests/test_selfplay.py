@@ -1,6 +1,7 @@
 """The league, its opponents, and learning in it."""
 
 import dataclasses
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos import ppo, selfplay
+from experiments.report.__main__ import write_report
+from experiments.report.league import payoff
+from experiments.report.results import load
 from jaxcade import RunError, load_config
 from jaxcade.collector import Collector, Game
 from jaxcade.model import Model
@@ -159,6 +163,17 @@ def test_self_play_learns_tic_tac_toe():
     assert np.mean(run.evaluate(200, against=run.policy(snapshot=0))) > 0.7
     assert np.mean(run.evaluate(200, against=run.policy(), greedy=False)) == pytest.approx(
         0, abs=0.2
+    )
+
+
+def test_the_report_draws_the_league():
+    train_tiny("selfplay")
+    write_report(*load([Path("runs")], "train_return", False), "train_return", Path("report"))
+    assert "league_1.png" in Path("report/report.md").read_text()
+    assert Path("report/league_1.png").read_bytes().startswith(b"\x89PNG")
+    shares = payoff([[0, 1, 0.2], [3, 0, 0], [0.3, 5, 0]])
+    np.testing.assert_equal(
+        shares, [[np.nan, 0.25, np.nan], [0.75, np.nan, 0], [np.nan, 1, np.nan]]
     )
 
 

@@ -27,13 +27,19 @@ OTHER = {
     "target_kl": 0.1,
     "max_grad_norm": 0.7,
     "memory_steps": 7,
+    "lstm": 4,
+    "sequence_steps": 8,
 }
-NEEDS = {"epsilon": ["noisy=false"], "network": ["env=Pong", "width=0.125"]}
+NEEDS = {"sequence": ["lstm=4"], "epsilon": ["noisy=false"], "network": ["env=Pong", "width=0.125"]}
 # These steer the host's loop and leave the compiled code alone. Others are tested elsewhere.
 ON_HOST = {
     "ppo": {"seed": 1, "overlap": True, "env_groups": 2},
     "rainbow": {"learning_starts": 64, "steps_per_update": 4, "target_every_steps": 16, "tau": 0.5},
     "ddpg": {"steps_per_update": 2},
+    "selfplay": {
+        **{"matches": 1, "self_play": 1, "pfsp_exponent": 20, "pool_size": 2},
+        **{"payoff_decay": 0.01, "snapshot_win_rate": 0.1, "snapshot_every_steps": 32},
+    },
 }
 ELSEWHERE = {"env", "env_options", "init_from", "seed"}
 SHARED_CODE = {"network", "total_steps", "num_envs", "rollout_steps"}  # Tested once, in PPO.
@@ -75,7 +81,7 @@ def changed(key, value):
     return value * 2 if isinstance(value, int) else value / 2
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", sorted(TINY.keys() - {"selfplay"}))  # Its program is PPO's.
 def test_each_setting_changes_the_compiled_program(name):
     own = algorithm(name).Config.__annotations__ if name != "ppo" else None
     base, programs, rollouts = load_config(name, *tiny(name)), {}, {}

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from experiments.report import figures, statistics, tables
+from experiments.report import figures, league, statistics, tables
 from experiments.report.results import Result, group, load
 from jaxcade import RunError
 from jaxcade.files import write_text
@@ -40,6 +40,10 @@ def write_report(results: list[Result], notes: list[str], score: str, out: Path)
             f"## {tables.plain(suite)}",
             *_compare(alike, styles, out, f"_{number}" * (number > 1)),
         ]
+    for number, result in enumerate((r for r in results if r.has_league), 1):
+        title = f"League of {result.method} on {result.task}, seed {result.seed}"
+        league.draw(out / f"league_{number}", result.folder, title)
+        page += [f"## {tables.plain(title)}", f"![Ratings and payoffs](league_{number}.png)"]
     if notes:
         page += ["## Notes", "\n".join(f"- {tables.plain(note)}" for note in notes)]
     write_text(out / "report.md", "\n\n".join(part.rstrip() for part in page) + "\n")

@@ -72,7 +72,7 @@ def curves(path: Path, tasks: dict[str, dict[str, Any]], x: str, styles: Styles)
             axes.yaxis.set_major_formatter(EngFormatter(sep=""))
         if x == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    _save(figure, path)
+    save(figure, path)
 
 
 @matplotlib.rc_context(STYLE)
@@ -81,7 +81,7 @@ def profiles(path: Path, comparison: Comparison, styles: Styles) -> None:
     for method, estimate in comparison.profiles.items():
         _band(axes, comparison.thresholds, estimate, styles[method])
     axes.set(xlabel="Human-normalised score τ", ylabel="Share of runs above τ", ylim=(0, 1.02))
-    _save(figure, path)
+    save(figure, path)
 
 
 @matplotlib.rc_context(STYLE)
@@ -105,7 +105,7 @@ def intervals(
         if not styles:  # Probabilities.
             axes.set(xlim=(-0.02, 1.02), xticks=np.linspace(0, 1, 5))
             axes.axvline(0.5, color="0.5", linewidth=0.8, linestyle="--")
-    _save(figure, path)
+    save(figure, path)
 
 
 def _band(axes: Axes, x: np.ndarray, estimate: Estimate, style: dict[str, Any]) -> None:
@@ -130,6 +130,6 @@ def _grid(count: int, styles: Styles) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def _save(figure: Figure, path: Path) -> None:
+def save(figure: Figure, path: Path) -> None:
     figure.savefig(path.with_suffix(".png"), dpi=min(200, 2600 / figure.get_figwidth()))
     figure.savefig(path.with_suffix(".pdf"), metadata={"CreationDate": None})

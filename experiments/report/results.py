@@ -34,6 +34,7 @@ class Result:
     reason: str | None
     score: float
     curve: np.ndarray  # [4, rows]: step, seconds, games since the last row, their mean score.
+    has_league: bool
     method: str = ""
     suite: str = ""  # Tasks whose scores may be pooled.
     task: str = ""
@@ -124,6 +125,7 @@ def _read(folder: Path, summary: dict[str, Any], score: str) -> Result:
         reason=summary["reason"],
         score=float(summary[score]),
         curve=np.array(points, float).T,
+        has_league="league" in summary,
     )
 
 
