@@ -39,7 +39,7 @@ class Config(ppo.Config):
     needs_two_players: ClassVar[bool] = True
 
     env: Text = "ConnectFour"
-    total_steps: Count = 8_000_000
+    total_steps: Count = 5_000_000
     num_envs: Count = 512
     rollout_steps: Count = 16
     network: TorsoName = "mlp"
@@ -47,11 +47,11 @@ class Config(ppo.Config):
     epochs: Count = 2
     minibatch_size: Count | None = 1024
     optimizer: OptimizerName = "muon"
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 3e-3
     gae_lambda: Fraction = 0.8
     clip: Positive = 0.2
     value_clip: Positive | None = None
-    entropy_weight: Weight = 0.05
+    entropy_weight: Weight = 0.25  # High, or self-play narrows to a few lines of play.
 
     matches: Count = 4  # Opponents drawn for each rollout, who share its new games.
     self_play: Fraction = 0.5  # The chance that such an opponent is the learner itself.
@@ -59,7 +59,7 @@ class Config(ppo.Config):
     pool_size: Count = 16  # The most snapshots kept.
     payoff_decay: Rate = 0.9  # What the learner's past results are multiplied by, each rollout.
     snapshot_win_rate: Fraction = 0.7  # Take a snapshot on beating all the others this often,
-    snapshot_every_steps: Count = 500_000  # or this long after the last.
+    snapshot_every_steps: Count = 400_000  # or this long after the last.
 
     def check(self) -> None:
         super().check()

@@ -94,7 +94,7 @@ def _lines(height: int, width: int, length: int) -> np.ndarray:
     """[lines, cells], with 1 where a cell lies on a line."""
     cells = np.eye(height * width, dtype=np.float32).reshape(1, height, width, -1)
     rays = [sum(_shifted(cells, i * r, i * c) for i in range(length)) for r, c in DIRECTIONS[:4]]
-    lines = np.reshape(rays, (-1, height * width))
+    lines = np.array(rays).reshape(-1, height * width)
     return lines[lines.sum(1) == length]
 
 

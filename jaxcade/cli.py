@@ -74,7 +74,7 @@ def main(config_type: type[RunConfig]) -> None:
 def _for_hydra(word: str) -> str:
     """Hydra wants a plus before a key that it does not know, and we check keys ourselves."""
     if word.startswith("sweep="):
-        return f"+{word}"
+        return word.replace("sweep", "+sweep@_global_", 1)  # A header would not survive a BOM.
     return f"++{word}" if re.match(r"(?!hydra\b)[\w.]+=", word) else word
 
 

@@ -116,7 +116,7 @@ class Worker:
                 "A collector has other source code than the learner. Give every node the same "
                 "checkout or, after an edit, go on with resume=continue."
             )
-        return self._structure.unflatten(jax.device_put(arrays))
+        return jax.tree.unflatten(self._structure, jax.device_put(arrays))
 
 
 def _arrays(x: Any) -> Any:

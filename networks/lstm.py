@@ -1,6 +1,6 @@
 """An LSTM (Hochreiter and Schmidhuber, 1997) that forgets everything when a game begins."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,8 @@ from jax import Array
 class Past(NamedTuple):
     """Makes a batch a number of sequences of equal length, laid end to end."""
 
-    memory: Array  # [sequences, ...]: the state before each one's first step.
-    first: Array  # [batch]: the step opens a game.
+    memory: Any  # [sequences, ...]: the state before each one's first step.
+    first: Any  # [batch]: the step opens a game.
 
 
 class LSTM(nnx.Module):

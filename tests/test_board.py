@@ -1,4 +1,4 @@
-"""Board games on the real EnvPool, their fixed opponents, and the agent's view of a game for two."""
+"""Board games on the real EnvPool, their fixed opponents, and one seat's view of a game for two."""
 
 import numpy as np
 import pytest
@@ -92,7 +92,7 @@ def test_random_play_has_its_known_odds_from_both_seats():
 
 
 class Scripted:
-    """Seats move in the order of `TURNS`. Move i pays 10^i to seat 0, and the opposite to seat 1."""
+    """Seats move in the order of `TURNS`. Move i pays 10^i to seat 0, and takes it from seat 1."""
 
     TURNS = ((1, 0), (0, 1), (0, 1), (1, 1), (0, 1), (0, 0))
     spec = Spec((Part((2,), "float32"),), 1, 9, False, None)
@@ -137,7 +137,7 @@ def test_rewards_are_credited_across_the_opponents_turns_on_both_sides():
 
 
 def test_bad_options_are_named():
-    with pytest.raises(EnvError, match="opponent=bot.*'lookahead' or 'random'"):
+    with pytest.raises(EnvError, match=r"opponent=bot.*'lookahead' or 'random'"):
         envs.describe("ConnectFour", {"opponent": "bot"})
     with pytest.raises(EnvError, match="Did you mean seat"):
         envs.describe("Chess", {"seats": "first"})

@@ -144,7 +144,7 @@ def test_snapshots_stay_frozen_and_resume_with_the_run():
     assert same(run.policy(snapshot=1), early) and not same(run.policy(), early)
     assert same(run.policy(snapshot=0), initial("selfplay")[1].policy)
     assert last_checkpoint("run")[0]["league/points"].any()
-    with pytest.raises(RunError, match="no snapshot 5. It has 0, 1"):
+    with pytest.raises(RunError, match=r"no snapshot 5\. It has 0, 1"):
         run.policy(snapshot=5)
 
 

@@ -1,4 +1,3 @@
-# @package _global_
 # Rainbow, Rainbow without each part, and DQN, on the Atari-5 games (Aitchison et al., 2023).
 #   python algos/rainbow.py sweep=ablations
 hydra:

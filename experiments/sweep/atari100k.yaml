@@ -1,4 +1,3 @@
-# @package _global_
 # The 26 games of Atari-100k (Kaiser et al., 2020).
 #   python algos/rainbow.py sweep=atari100k
 hydra:

@@ -1,4 +1,3 @@
-# @package _global_
 # The 57 games of the Atari benchmark, for any algorithm.
 #   python algos/ppo.py sweep=atari57
 hydra:

@@ -1,4 +1,3 @@
-# @package _global_
 # The 16 games of Procgen, on their easy levels.
 #   python algos/ppg.py sweep=procgen
 hydra:
