@@ -30,6 +30,7 @@ act, make_policy = ppo.act, ppo.make_policy
 
 LEARNER = -1  # Its row and column of the payoff table, after those of the pool.
 PRIOR_GAMES = 4  # Imagined draws, which keep a win rate near a half until there is evidence.
+LEAST_SHARE = 1e-3  # Of the points of any pair, which keeps ratings finite.
 ELO = 400 / np.log(10)  # Rating points for each unit of the log-odds of winning.
 
 
@@ -75,7 +76,6 @@ class League(NamedTuple):
     pool: tuple[Model, ...]
     number: np.ndarray  # [pool]: which snapshot a slot holds, counted from 0, or -1 for none.
     step: np.ndarray  # [pool]: when it was taken.
-    rating: np.ndarray  # [pool + 1]: Elo, with the untrained policy at 0.
     points: np.ndarray  # [pool + 1, pool + 1]: row against column; a win is 1 and a draw a half.
 
     def on_host(self) -> Self:
@@ -86,16 +86,19 @@ class League(NamedTuple):
         won, lost = self.points[LEARNER, :-1], self.points[:-1, LEARNER]
         return (won + PRIOR_GAMES / 2) / (won + lost + PRIOR_GAMES)
 
+    def table(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slots in use, by age, and the points among them and the learner, who comes last."""
+        slots = self.number.argsort()[(self.number < 0).sum() :]
+        return slots, self.points[np.ix_(*[[*slots, LEARNER]] * 2)].astype(float)
+
     def summary(self) -> dict[str, Any]:
-        """For summary.json: the snapshots by age, and then the learner."""
-        _, number, step, rating, points = self.on_host()
-        slots = number.argsort()[(number < 0).sum() :]
-        players = [*slots, LEARNER]
+        league = self.on_host()
+        slots, points = league.table()
         return {
-            "snapshots": number[slots].tolist(),
-            "steps": step[slots].tolist(),
-            "ratings": rating[players].astype(float).round(1).tolist(),
-            "points": points[np.ix_(players, players)].astype(float).round(3).tolist(),
+            "snapshots": league.number[slots].tolist(),
+            "steps": league.step[slots].tolist(),
+            "ratings": ratings(points).round(1).tolist(),
+            "points": points.round(3).tolist(),
         }
 
 
@@ -111,8 +114,8 @@ def no_league(config: Config, policy: Model) -> League:
     """One without any snapshot. `policy` only gives the slots their shape."""
     size = config.pool_size
     empty = (jax.tree.map(jnp.zeros_like, policy),) * size
-    rating, points = np.zeros(size + 1, np.float32), np.zeros((size + 1, size + 1), np.float32)
-    return League(empty, np.full(size, -1, np.int32), np.zeros(size, np.int32), rating, points)
+    points = np.zeros((size + 1, size + 1), np.float32)
+    return League(empty, np.full(size, -1, np.int32), np.zeros(size, np.int32), points)
 
 
 def init(config: Config, spec: Spec, key: Array) -> State:
@@ -126,17 +129,17 @@ def snapshot_is_due(config: Config, league: League, step: int) -> bool:
 
 
 def with_snapshot(league: League, policy: Model, step: int) -> League:
-    """The snapshot inherits the learner's rating and results.
+    """The snapshot inherits the learner's results.
 
     In a full pool it replaces the easiest opponent but the first, which anchors the ratings.
     """
-    pool, number, steps, rating, points = league.on_host()
+    pool, number, steps, points = league.on_host()
     slot = np.select([number < 0, number == 0], [2, -1], league.win_rates()).argmax()
-    number[slot], steps[slot], rating[slot] = number.max() + 1, step, rating[LEARNER]
+    number[slot], steps[slot] = number.max() + 1, step
     points[LEARNER, slot] = points[slot, LEARNER] = 0
     points[slot], points[:, slot] = points[LEARNER], points[:, LEARNER]
     frozen = jax.tree.map(jnp.copy, policy)  # The update overwrites the policy in place.
-    return League((*pool[:slot], frozen, *pool[slot + 1 :]), number, steps, rating, points)
+    return League((*pool[:slot], frozen, *pool[slot + 1 :]), number, steps, points)
 
 
 def draw_lineup(config: Config, league: League, rng: np.random.Generator) -> Lineup:
@@ -160,25 +163,27 @@ def with_results(config: Config, league: League, games: list[Game]) -> League:
     played, points = league.number[:, None] == opponent, (1 + np.sign(score)) / 2
     won[:] = config.payoff_decay * won + played @ points
     lost[:] = config.payoff_decay * lost + played @ (1 - points)
-    league.rating[LEARNER] = performance_rating(league)
     return league
 
 
-def performance_rating(league: League) -> float:
-    """The Elo rating R that makes the learner's results likeliest. Over its opponents j,
+def ratings(points: np.ndarray) -> np.ndarray:
+    """The Elo ratings R, the first being 0, that best explain a table of points by
 
-    sum points_j = sum games_j / (1 + 10^((R_j - R) / 400)).
+    P(i beats j) = 1 / (1 + 10^((R_j - R_i) / 400)).
 
-    One imagined draw against the newest snapshot keeps it finite.
+    Pairs that have met weigh about alike. By games, the few hard opponents would decide all, and
+    each narrow win over the last snapshot would count as progress against every other.
     """
-    newest = np.arange(len(league.number)) == league.number.argmax()
-    won, lost = league.points[LEARNER, :-1] + newest / 2, league.points[:-1, LEARNER] + newest / 2
-    others = league.rating[:-1]
+    won = points / (points + points.T + PRIOR_GAMES) + LEAST_SHARE
 
-    def surplus(rating: float) -> float:
-        return (won - (won + lost) * special.expit((rating - others) / ELO)).sum()
+    def surprise(others: np.ndarray) -> tuple[float, np.ndarray]:
+        strength = np.append(0, others)
+        lead = strength[:, None] - strength
+        pull = won * special.expit(-lead)
+        return -(won * special.log_expit(lead)).sum(), (pull.sum(0) - pull.sum(1))[1:]
 
-    return optimize.brentq(surplus, others.min() - 10**4, others.max() + 10**4)
+    fit = optimize.minimize(surprise, np.zeros(len(points) - 1), jac=True)
+    return ELO * np.append(0, fit.x)
 
 
 def train(config: Config, loss: Loss = ppo.loss) -> Run:
@@ -193,8 +198,8 @@ def train(config: Config, loss: Loss = ppo.loss) -> Run:
             learner, metrics = ppo.update(config, ppo.State(*state[:-1]), rollout, loss)
             league = with_results(config, league, training.games)
             state = State(*learner, league)
-            standing = {"rating": league.rating[LEARNER], "snapshots": league.number.max() + 1}
-            training.record(state, metrics | standing)
+            rating, snapshots = ratings(league.table()[1])[LEARNER], league.number.max() + 1
+            training.record(state, metrics | {"rating": rating, "snapshots": snapshots})
     return training.run
 
 

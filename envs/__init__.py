@@ -96,14 +96,15 @@ def _duel(name: str, options: dict[str, Any]) -> tuple[Description, Versus] | No
         protocol = football.full_protocol(scenario, options)
         games, opponents = football.FootballGames(scenario, protocol), football.OPPONENTS
         name, family = football.PREFIX + scenario, "football_match"
+        seat = "first" if scenario.startswith("academy") else "both"  # Drills are for the left.
     elif (task := find_task(name)).suite == "board":
         protocol = board.full_protocol(task, options)
         games, opponents = board.BoardGames(task, protocol), board.opponents(task)
-        name, family = task.name, task.suite
+        name, family, seat = task.name, task.suite, protocol["seat"]
     else:
         return None
     about = Description(name, family, protocol, games.spec, games.spaces, False, (), opponents)
-    return about, Versus(games, protocol.get("seat", "both"))
+    return about, Versus(games, seat)
 
 
 def _is_football(name: str) -> bool:

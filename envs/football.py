@@ -70,13 +70,12 @@ class _Match:
             "game_engine_random_seed": seed,
         }
         if folder := protocol["replays"]:
-            settings |= {"dump_full_episodes": True, "tracesdir": str(Path(folder).expanduser())}
+            (folder := Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
+            settings |= {"dump_full_episodes": True, "tracesdir": str(folder)}
         self._config = _library().config.Config(settings)
         scene = self.scene = self._config.ScenarioConfig()
         if scene.control_all_players and not scene.dynamic_player_selection:
             raise EnvError(f"{scenario} wants an agent for each player. Try {PREFIX}5_vs_5.")
-        if sides > 1 and not scene.controllable_right_players:
-            raise EnvError(f"No agent can play the right side of {scenario}. Use algos/ppo.py.")
         self.engine = _library().football_env_core.FootballEnvCore(self._config)
 
     def move(self, actions: Any) -> tuple[Any, ...]:

@@ -33,7 +33,9 @@ def play(arguments: argparse.Namespace) -> None:
     protocol = given.get("env_options", {})
     if arguments.video:
         video.require_format(arguments.video)
+    against = None if arguments.snapshot is None else run.policy(snapshot=arguments.snapshot)
     options = {
+        "against": against,
         "checkpoint": arguments.checkpoint,
         "greedy": arguments.greedy,
         "env_options": protocol,
@@ -42,8 +44,7 @@ def play(arguments: argparse.Namespace) -> None:
         video.show(run.screens(**options, most_steps=arguments.steps))
     if arguments.video:
         print(f"Video: {run.video(arguments.video, **options, most_steps=arguments.steps).path}")
-    against = None if arguments.snapshot is None else run.policy(snapshot=arguments.snapshot)
-    scores = run.evaluate(arguments.episodes, **options, against=against)
+    scores = run.evaluate(arguments.episodes, **options)
     print(
         f"Whole games of {run.config.env}, {arguments.checkpoint} checkpoint",
         *arguments.overrides,
@@ -66,7 +67,7 @@ def main() -> None:
     add("--episodes", type=int, metavar="N", help="games to play; by default as the run did")
     add("--checkpoint", choices=("last", "best"), default="last")
     add("--greedy", action=argparse.BooleanOptionalAction, help="by default as the run did")
-    add("--snapshot", type=int, metavar="N", help="score against this member of the run's league")
+    add("--snapshot", type=int, metavar="N", help="play against this member of the run's league")
     add("--video", type=Path, metavar="FILE", help="record one game as .mp4 or .gif")
     add("--window", action="store_true", help="watch one game live")
     add("--steps", type=int, default=VIDEO_STEPS, metavar="N", help="the most steps to show")

@@ -21,7 +21,7 @@ SETTINGS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or `uv run` makes it upload the working folder.
     "RAY_worker_niceness": "0",  # Or any other busy process starves the collectors.
 }
-CONNECT_SECONDS = 5
+PATIENCE_SECONDS = 5
 
 
 @contextmanager
@@ -65,7 +65,7 @@ def _require_listener(address: str) -> None:
     """Ray itself would try for minutes."""
     host, _, port = address.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+        socket.create_connection((host.strip("[]"), int(port)), PATIENCE_SECONDS).close()
     except (OSError, ValueError, OverflowError) as error:
         raise RunError(
             f"No Ray cluster answers at ray_address={address} ({error}). Give the HOST:PORT of "

@@ -87,7 +87,7 @@ class Collector:
             render=render,
         )
         if env_state is not None:
-            self.env.load_state(env_state[self._own.start : self._own.stop])
+            self.env.load_state(env_state)
         self.spec, self.step, self.games = self.env.spec, step, list[Game]()
         self._stream = np.array([config.seed, 1 + evaluation + 2 * share[0]], np.uint32)
         self._rivals: Rivals | None = None

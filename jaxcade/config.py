@@ -80,6 +80,7 @@ class RunConfig:
     num_envs: Count = 8
     rollout_steps: Count = 128  # Steps of each env between two rounds of learning.
     env_groups: Count = 1  # Groups of envs, so that one is emulated while another is in inference.
+    collectors: Natural = 0  # Ray actors that share the envs; 0 plays them in this process.
     overlap: Natural | None = None  # Rollouts played ahead of learning; null: 1 if collectors.
     gamma: Fraction = 0.99  # The discount.
     init_from: Text | None = None  # A run folder whose last weights this run starts from.
@@ -99,7 +100,6 @@ class RunConfig:
     deterministic: bool = operational(False)  # Ask a GPU for repeatable results, at some speed.
     xla_rollout: bool | None = operational(None)  # Compile whole rollouts; null: if cheap, on CPU.
     devices: Count = operational(1)  # Of each process, that share every gradient.
-    collectors: Natural = operational(0)  # Ray actors that share the envs; 0 plays them here.
     ray_address: Text | None = operational(None)  # HOST:PORT of a cluster; null starts a local one.
     distributed: Distributed = operational(default_factory=Distributed)
     eval: Evaluation = operational(default_factory=Evaluation)
@@ -112,6 +112,10 @@ class RunConfig:
         cluster = self.distributed
         if self.collectors and self.env_groups * cluster.processes > 1:
             raise RunError("Collectors divide the envs. Set env_groups=1, and use one process.")
+        if self.needs_two_players and self.stop_return is not None and not self.eval.episodes:
+            raise RunError(
+                "In a league only an evaluation can reach stop_return. Set eval.episodes."
+            )
         if self.ray_address and not self.collectors:
             raise RunError("ray_address is for collectors. Add collectors=N.")
         if self.num_envs % self.groups:

@@ -17,98 +17,98 @@ from jaxcade.evaluation import examine
 from jaxcade.identity import identify
 from jaxcade.model import Model
 from jaxcade.progress import say
-from jaxcade.tape import Act
 
+EVALUATOR = -1  # In place of the number of a group of envs.
 RETRIES = 3  # Of one call. A crash that the call itself causes would otherwise repeat for ever.
 
 
 class Actors:
     """The learner's side. Models travel as bare arrays, as each side compiles for its own."""
 
-    def __init__(self, config: RunConfig, act: Act, step: int, env_state: Any) -> None:
+    def __init__(self, config: RunConfig, states: list[Any]) -> None:
         self._lives: dict[int, str] = {}
-        self._python_env = bool(envs.describe(config.env, config.env_options).modules)
+        self._states = states
         with ExitStack() as stack:
             ray = self._ray = stack.enter_context(
                 cluster.connected(config.ray_address, config.collectors)
             )
             actor = ray.remote(max_restarts=-1, max_task_retries=RETRIES)(Worker)
-            run = name_of(type(config)), to_dict(config), _source(config), env_state
-
-            def hire(group: int, cpus: int) -> Any:
-                worker = actor.options(num_cpus=cpus).remote(*run, group)
-                stack.callback(ray.kill, worker)
-                return worker
-
-            self._collectors = [hire(group, 1) for group in range(config.collectors)]
-            self._evaluator = hire(-1, 0) if config.eval.episodes else None
+            run = name_of(type(config)), to_dict(config), _source(config)
+            # All at once, or two runs could each hold a part of what the other waits for.
+            cpus = ray.util.placement_group([{"CPU": 1}] * config.collectors)
+            stack.callback(ray.util.remove_placement_group, cpus)
+            if not cpus.wait(cluster.PATIENCE_SECONDS):
+                free = ray.available_resources().get("CPU", 0)
+                say(f"Waiting for {config.collectors} CPUs, as Ray has {free:.0f} free.")
+            reserved = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(cpus)
+            collector = actor.options(num_cpus=1, scheduling_strategy=reserved)
+            self._collectors = [collector.remote(*run, group) for group in range(config.collectors)]
+            if config.eval.episodes:
+                self._evaluator = actor.options(num_cpus=0).remote(*run, EVALUATOR)
+                stack.callback(ray.kill, self._evaluator)
             self.close = stack.pop_all().close
 
     def play(self, order: Order, step: int) -> list[Future[Played]]:
         sent = self._ray.put(jax.tree.map(_arrays, order, is_leaf=lambda x: isinstance(x, Model)))
-        return [each.play.remote(sent, step).future() for each in self._collectors]
+        pairs = zip(self._collectors, self._states, strict=True)
+        return [each.play.remote(sent, step, state).future() for each, state in pairs]
 
     def examine(self, policy: Model) -> Future[dict[str, float]]:
-        assert self._evaluator
         return self._evaluator.examine.remote(_arrays(policy)).future()
 
     def env_states(self) -> list[Any]:
-        if not self._python_env:  # Only those have any, and saving should not need the actors.
-            return [None]
-        asked = [each.env_state.remote().future() for each in self._collectors]
-        return [self.result(future) for future in asked]
+        """As of the last rollout, so that saving needs no actor to be alive."""
+        return self._states
 
     def result(self, future: Future[Any]) -> Any:
         errors = self._ray.exceptions
         try:
-            group, life, result = future.result()
+            group, life, result, env_state = future.result()
         except errors.RayTaskError as error:
             raise (
                 error.cause if isinstance(error.cause, envs.EnvError | RunError) else error
             ) from None
         except errors.RayError as error:
             raise RunError(f"A collector cannot be kept alive. {error}") from None
+        if group != EVALUATOR:
+            self._states[group] = env_state
         if self._lives.setdefault(group, life) != life:
-            say(f"{f'Collector {group}' if group >= 0 else 'The evaluator'} has been replaced.")
+            name = "The evaluator" if group == EVALUATOR else f"Collector {group}"
+            say(f"{name} has been replaced.")
             self._lives[group] = life
         return result
 
 
 class Worker:
-    """Answers with its group, a token of this life of its process, and the result."""
+    """Answers with its group, a token of this process, the result and its envs' state."""
 
-    def __init__(
-        self, name: str, settings: dict[str, Any], source: str, env_state: Any, group: int
-    ) -> None:
+    def __init__(self, name: str, settings: dict[str, Any], source: str, group: int) -> None:
         jax.config.update("jax_platforms", "cpu")
         self._algorithm = find_algorithm(name)
         self._config = config = build(self._algorithm.Config, settings)
         self._same_source = _source(config) == source
-        self._structure, self._env_state = jax.tree.structure(policy_template(config)), env_state
+        self._structure = jax.tree.structure(policy_template(config))
         self._signature = group, uuid.uuid4().hex
         self._collector: Collector | None = None
 
-    def play(self, order: Any, step: int) -> tuple[Any, ...]:
-        """A new collector starts at `step`, on fresh seeds, as a resumed run does."""
+    def play(self, order: Any, step: int, env_state: Any) -> tuple[Any, ...]:
+        """A new collector starts from `step` and `env_state`, as a resumed run does."""
         self._collector = self._collector or Collector(
             self._config,
             self._algorithm.act,
             step=step,
             share=(self._signature[0], self._config.groups),
-            env_state=self._env_state,
+            env_state=env_state,
             threads=1,
         )
         lineup = [(number, arrays and self._model(arrays)) for number, arrays in order.lineup]
         played = self._collector.play(Order(self._model(order.policy), lineup, order.version))
-        return *self._signature, played._replace(rollout=jax.device_get(played.rollout))
+        played = played._replace(rollout=jax.device_get(played.rollout))
+        return *self._signature, played, self._collector.env.state()
 
     def examine(self, arrays: list[Any]) -> tuple[Any, ...]:
-        return *self._signature, examine(self._config, self._algorithm.act, self._model(arrays))
-
-    def env_state(self) -> tuple[Any, ...]:
-        group, count = self._signature[0], self._config.num_envs // self._config.groups
-        given = self._env_state and self._env_state[group * count : (group + 1) * count]
-        return *self._signature, self._collector.env.state() if self._collector else given
+        metrics = examine(self._config, self._algorithm.act, self._model(arrays))
+        return *self._signature, metrics, None
 
     def _model(self, arrays: list[Any]) -> Model:
         if not self._same_source:

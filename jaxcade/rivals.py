@@ -30,15 +30,18 @@ class Rivals:
     def __init__(self, config: RunConfig, act: Act, envs: range, seed: list[int]) -> None:
         self._config, self._act, self._envs = config, act, np.array(envs)
         self._rng, self._models = np.random.default_rng(seed), dict[int, Model]()
-        self._memory: Any = None
+        self._memories: dict[tuple[int, ...], np.ndarray] = {}  # By shape: agents may differ.
         self.numbers = np.full(len(envs), ITSELF)  # Of each env's opponent.
 
     def assign(self, policy: Model, lineup: Lineup) -> None:
         playing = {n: model for n, model in self._models.items() if n in self.numbers}
         self._models = playing | {n: model or policy for n, model in [(ITSELF, None), *lineup]}
         self._next = np.array([n for n, _ in lineup])[self._envs % len(lineup)]
-        if self._memory is None:
-            self._memory = np.zeros((len(self._envs), *(policy.memory_shape or ())), np.float32)
+        for shape in {
+            model.memory_shape for model in self._models.values()
+        } - self._memories.keys():
+            if shape:
+                self._memories[shape] = np.zeros((len(self._envs), *shape), np.float32)
 
     def __call__(self, envs: np.ndarray, frame: Frame, opening: np.ndarray) -> np.ndarray:
         self.numbers[envs[opening]] = self._next[envs[opening]]
@@ -48,15 +51,17 @@ class Rivals:
             # Few sizes of batch make few compilations.
             padded = np.resize(rows, max(SMALLEST_BATCH, 1 << (len(rows) - 1).bit_length()))
             seen: Any = tuple(part[padded] for part in frame)
-            if model.memory_shape:
-                seen = Recalled(seen, Past(self._memory[envs[padded]], opening[padded]))
+            if shape := model.memory_shape:
+                seen = Recalled(seen, Past(self._memories[shape][envs[padded]], opening[padded]))
             seed = self._rng.integers(2**32, dtype=np.uint32)
-            answers.append((rows, act_once(self._config, self._act, False, model, seen, seed)))
+            answers.append(
+                (rows, shape, act_once(self._config, self._act, False, model, seen, seed))
+            )
         actions = np.zeros(len(envs), int)
-        for rows, (action, *memory) in answers:
+        for rows, shape, (action, *memory) in answers:  # Only now, so that a GPU has all the calls.
             actions[rows] = np.asarray(action)[: len(rows)]
-            if self._memory.ndim > 1:
-                self._memory[envs[rows]] = np.asarray(memory[0])[: len(rows)]
+            if shape:
+                self._memories[shape][envs[rows]] = np.asarray(memory[0])[: len(rows)]
         return actions
 
 

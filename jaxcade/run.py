@@ -21,7 +21,7 @@ from jaxcade.folder import read_settings, read_summary
 from jaxcade.identity import label
 from jaxcade.metrics import Row, read_rows
 from jaxcade.model import Model
-from jaxcade.rivals import act_once
+from jaxcade.rivals import Lineup, act_once
 from jaxcade.rollout import Recalled
 from jaxcade.tape import Act
 from jaxcade.video import Video, screens, write
@@ -118,16 +118,15 @@ class Run:
     ) -> list[float]:
         """The score of each game. With no arguments, these are the run's final evaluation's.
 
-        In a game for two, `against` is a policy to play instead of the protocol's opponent.
+        In a game for two, `against` is a policy to play instead of the protocol's opponent. It
+        samples its actions, and so by default the agent does too.
         """
         own = self.config.eval
         episodes = (own.episodes or type(own).episodes) if episodes is None else episodes
         if episodes < 1:
             raise RunError(f"Cannot evaluate {episodes} games. Ask for one or more.")
-        if against and not envs.describe(self.config.env, self.config.env_options).opponents:
-            raise RunError(f"{self.config.env} has no seat for an opponent. Leave it out.")
-        lineup = [(0, against)] if against else []
-        return evaluate(*self._player(checkpoint, greedy, env_options), episodes, lineup=lineup)
+        player = self._player(checkpoint, bool(greedy) if against else greedy, env_options)
+        return evaluate(*player, episodes, lineup=self._lineup(against))
 
     def screens(
         self,
@@ -135,11 +134,13 @@ class Run:
         greedy: bool | None = None,
         env_options: dict[str, Any] | None = None,
         most_steps: int = VIDEO_STEPS,
+        against: Model | None = None,
     ) -> Iterator[np.ndarray]:
         """The colour frames of one game."""
         if most_steps < 1:
             raise RunError(f"Cannot show {most_steps} steps. Ask for one or more.")
-        return screens(*self._player(checkpoint, greedy, env_options), most_steps)
+        player = self._player(checkpoint, bool(greedy) if against else greedy, env_options)
+        return screens(*player, most_steps, self._lineup(against))
 
     def video(self, path: str | os.PathLike[str] | None = None, **options: Any) -> Video:
         """Records `screens(**options)` as an MP4 or a GIF, by default in the run's folder."""
@@ -154,6 +155,11 @@ class Run:
         name = label(self.summary["algorithm"], self.summary["variant"])
         title = f"{name} on {settings['env']}, seed {settings['seed']}"
         return learning_curve(self.metrics, title)
+
+    def _lineup(self, against: Model | None) -> Lineup:
+        if against and not envs.describe(self.config.env, self.config.env_options).opponents:
+            raise RunError(f"{self.config.env} has no seat for an opponent. Leave it out.")
+        return [(0, against)] if against else []
 
     def _player(
         self, checkpoint: Which, greedy: bool | None, env_options: dict[str, Any] | None = None

@@ -39,7 +39,12 @@ class Supply:
         self._config, self._mesh = config, parallel.mesh(config)
         self.step = step  # Agent steps in the rollouts handed out.
         self.metrics: dict[str, float] = {}  # Of the last of them.
-        self.crew = (Actors if config.collectors else Threads)(config, act, step, env_state)
+        count = config.num_envs // config.groups
+        states = [env_state and env_state[i : i + count] for i in range(0, config.num_envs, count)]
+        self.crew: Actors | Threads
+        self.crew = (
+            Actors(config, states) if config.collectors else Threads(config, act, step, states)
+        )
         self._ordered = deque[list[Future[Played]]]()
         if jax.process_count() > 1 and self.env_state() is not None:
             self.crew.close()
@@ -99,11 +104,11 @@ class Supply:
 class Threads:
     """Each of `env_groups` has a thread, so one group is emulated while another is in inference."""
 
-    def __init__(self, config: RunConfig, act: Act, step: int, env_state: Any) -> None:
+    def __init__(self, config: RunConfig, act: Act, step: int, states: list[Any]) -> None:
         self._closed, self._resources = threading.Event(), ExitStack()
         first, enter = jax.process_index() * config.env_groups, self._resources.enter_context
         self.collectors = [
-            enter(Collector(config, act, step=step, share=(i, config.groups), env_state=env_state))
+            enter(Collector(config, act, step=step, share=(i, config.groups), env_state=states[i]))
             for i in range(first, first + config.env_groups)
         ]
         self._threads = {each: enter(ThreadPoolExecutor(1, "envs")) for each in self.collectors}

@@ -62,6 +62,7 @@ class Training:
         self._mesh, self._alone = parallel.mesh(config), jax.process_count() == 1
         self._activity, self._unsaved = "compiling", False
         self._examined: tuple[int, Model, Future[Any]] | None = None  # On Ray, and not yet back.
+        self._scores_show_skill = not config.needs_two_players  # A league's stay near a draw.
         self.games = list[Game]()  # Those that ended in the rollout not yet recorded.
 
     @property
@@ -96,11 +97,12 @@ class Training:
     def unfinished(self) -> bool:
         """Also evaluates and logs, if that is due."""
         config, journal, step = self._config, self.journal, self.step
-        if self._examined and self._examined[2].done():
+        if self._examined and (self._examined[2].done() or self._stop_reason()):
             self._hear_evaluator()
         every = config.eval.every_steps
         due = every and step // every > journal.eval_step // every and not self._examined
-        if config.eval.episodes and (due or self._stop_reason()) and journal.eval_step < step:
+        last = self._stop_reason() and not self._evaluation_suffices()
+        if config.eval.episodes and (due or last) and journal.eval_step < step:
             self._evaluate()
         every = config.log.every_steps
         if step // every > journal.log.step // every or journal.unlogged:
@@ -166,15 +168,19 @@ class Training:
             raise Interrupted
 
     def _stop_reason(self) -> str | None:
-        config, journal, target = self._config, self.journal, self._config.stop_return
+        config, target = self._config, self._config.stop_return
         if self.step >= config.total_steps:
             return "total_steps"
         if config.stop_step and self.step >= config.stop_step:
             return "stop_step"
         if target is None:
             return None
-        evaluated = journal.eval_return is not None and journal.eval_return >= target
-        return "stop_return" if evaluated or journal.scores.reached(target) else None
+        trained = self._scores_show_skill and self.journal.scores.reached(target)
+        return "stop_return" if trained or self._evaluation_suffices() else None
+
+    def _evaluation_suffices(self) -> bool:
+        score, target = self.journal.eval_return, self._config.stop_return
+        return score is not None and target is not None and score >= target
 
     def _local_state(self) -> Any:
         return parallel.local(self._state) if self._mesh else self._state
@@ -229,7 +235,7 @@ class Training:
         state, recent = self._local_state(), self.journal.scores.recent
         notes = self.journal.state() | {"env": self._supply.env_state()}
         self._checkpoints.save(state, notes, final=final)
-        if not self._config.eval.episodes and recent is not None:
+        if self._scores_show_skill and not self._config.eval.episodes and recent is not None:
             self._checkpoints.offer_best(state.policy, recent, self.step)
         self._saved_at, self._unsaved = self._clock.seconds, False
 

@@ -14,6 +14,7 @@ from jaxcade.collector import Collector
 from jaxcade.config import RunConfig
 from jaxcade.errors import RunError
 from jaxcade.model import Model
+from jaxcade.rivals import Lineup
 from jaxcade.tape import Act
 
 STEPS_PER_SECOND = 30
@@ -36,14 +37,14 @@ class Video(NamedTuple):
 
 
 def screens(
-    config: RunConfig, act: Act, policy: Model, greedy: bool, most_steps: int
+    config: RunConfig, act: Act, policy: Model, greedy: bool, most_steps: int, lineup: Lineup = ()
 ) -> Iterator[np.ndarray]:
     """The screen after each step, until the game ends or has had `most_steps`."""
     step, drawn = config.total_steps, list[np.ndarray]()
     with Collector(config, act, step=step, evaluation_envs=1, greedy=greedy, render=True) as player:
         while most_steps > 0 and not player.games:
             start = player.step
-            player.collect(policy, lambda: drawn.append(player.env.render()))
+            player.collect(policy, lambda: drawn.append(player.env.render()), lineup)
             end = player.games[0].step if player.games else player.step
             yield from drawn[: min(most_steps, (end - start) // config.num_envs)]
             most_steps -= len(drawn)

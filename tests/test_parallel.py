@@ -7,6 +7,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import pytest
 from helpers import QUIET, assert_close, command, last_checkpoint, tiny, train_tiny, wait_for
 
 from jaxcade import load_run
@@ -87,3 +88,13 @@ def test_two_processes_stop_together_on_a_signal_then_resume_and_learn():
     assert codes == [0, 0] and f"Resuming at step {step:,}" in outputs[0]
     assert load_run("run0").summary["reason"] == "stop_return"
     assert sum(load_run("run0").evaluate(5)) > 5 * 150
+
+
+@pytest.mark.slow
+def test_a_league_with_memory_is_the_same_on_two_processes():
+    league = "lstm=4", "sequence_steps=4"
+    with two_processes("selfplay", *tiny("selfplay", *league)) as processes:
+        assert finish(processes)[0] == [0, 0]
+    one, two = train_tiny("selfplay", *league, "env_groups=2"), load_run("run0")
+    assert_close(two.policy(), one.policy(), atol=1e-4)
+    assert two.summary["league"] == one.summary["league"]

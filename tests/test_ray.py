@@ -112,7 +112,17 @@ def test_an_envs_failure_reaches_the_user():
         train_tiny("ppo", toy("Faulty"), "env_options.fault=raise", "collectors=1")
 
 
-def test_what_cannot_work_is_refused(monkeypatch):
+@pytest.mark.slow
+def test_an_envs_state_is_saved_and_restored():
+    env = "env=gymnasium:experiments.curriculum:Curriculum-v0", "run_dir=run", "collectors=1"
+    for step in (64, 96):
+        train_tiny("ppo", *env, f"stop_step={step}")
+        assert [student["lessons"] for student in last_checkpoint("run")[1]["env"]] == [
+            step / 2
+        ] * 2
+
+
+def test_what_cannot_work_is_refused():
     with pytest.raises(RunError, match="multiple of 3"):
         load_config("ppo", "collectors=3")
     with socket.socket() as unused, pytest.raises(RunError, match="No Ray cluster answers"):

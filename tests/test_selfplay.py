@@ -100,6 +100,13 @@ def test_ratings_order_agents_of_known_strength():
     assert league.summary()["ratings"][:5] == pytest.approx(strengths, abs=30)
 
 
+def test_beating_each_last_snapshot_in_a_circle_is_no_progress():
+    """Rock, paper and scissors, however unevenly the pairs have met."""
+    points = np.array([[0, 10, 900], [90, 0, 100], [100, 900, 0]], float)
+    assert abs(selfplay.ratings(points)).max() < 10
+    assert selfplay.ratings(np.array([[0, 250], [750, 0]]))[1] == pytest.approx(191, abs=1)
+
+
 def test_each_opponent_acts_by_its_own_weights_and_memory_until_its_game_ends(monkeypatch):
     config, state = initial("selfplay", "lstm=4", "num_envs=6")
     rng, moves, call = np.random.default_rng(0), [], Rivals.__call__
@@ -161,20 +168,27 @@ def test_self_play_learns_tic_tac_toe():
     assert row["losses_vs_random"] < 0.06 and row["wins_vs_random"] > 0.8
     assert ratings[0] == 0 and 50 < ratings[1] < ratings[-1]
     assert np.mean(run.evaluate(200, against=run.policy(snapshot=0))) > 0.7
-    assert np.mean(run.evaluate(200, against=run.policy(), greedy=False)) == pytest.approx(
-        0, abs=0.2
-    )
+    assert np.mean(run.evaluate(200, against=run.policy())) == pytest.approx(0, abs=0.2)
 
 
 def test_the_report_draws_the_league():
-    train_tiny("selfplay")
-    write_report(*load([Path("runs")], "train_return", False), "train_return", Path("report"))
+    run = train_tiny("selfplay", "eval.episodes=8", "stop_return=0.9")
+    results, notes = load([Path("runs")], "train_return", False)
+    assert results[0].score == run.summary["eval_return"] != run.summary["train_return"]
+    write_report(results, notes, "train_return", Path("report"))
     assert "league_1.png" in Path("report/report.md").read_text()
     assert Path("report/league_1.png").read_bytes().startswith(b"\x89PNG")
     shares = payoff([[0, 1, 0.2], [3, 0, 0], [0.3, 5, 0]])
     np.testing.assert_equal(
         shares, [[np.nan, 0.25, np.nan], [0.75, np.nan, 0], [np.nan, 1, np.nan]]
     )
+
+
+@pytest.mark.slow
+def test_agents_with_and_without_memory_meet():
+    plain, recurrent = train_tiny("selfplay"), train_tiny("selfplay", "lstm=4", "dtype=bfloat16")
+    assert len(plain.evaluate(4, against=recurrent.policy())) == 4
+    assert recurrent.video(against=plain.policy()).path.stat().st_size
 
 
 def test_a_game_for_one_is_refused():

@@ -41,7 +41,7 @@ ON_HOST = {
         **{"payoff_decay": 0.01, "snapshot_win_rate": 0.1, "snapshot_every_steps": 32},
     },
 }
-ELSEWHERE = {"env", "env_options", "init_from", "seed"}
+ELSEWHERE = {"env", "env_options", "init_from", "seed", "collectors"}
 SHARED_CODE = {"network", "total_steps", "num_envs", "rollout_steps"}  # Tested once, in PPO.
 
 

@@ -47,7 +47,7 @@ def group(results: Iterable[Result], key: Callable[[Result], KeyT]) -> dict[KeyT
     return dict(groups)
 
 
-def load(roots: list[Path], score: str, unfinished: bool) -> tuple[list[Result], list[str]]:
+def load(roots: list[Path], wanted: str, unfinished: bool) -> tuple[list[Result], list[str]]:
     """The usable runs, in order, and a note on each thing that is missing or left out."""
     results, notes = [], []
     for folder in sorted({folder.resolve(): folder for folder in _folders(roots)}.values()):
@@ -57,6 +57,7 @@ def load(roots: list[Path], score: str, unfinished: bool) -> tuple[list[Result],
                 notes.append(_unfinished(folder, summary["status"], summary["step"], unfinished))
                 if not unfinished:
                     continue
+            score = "eval_return" if "league" in summary else wanted
             if summary[score] is None:
                 notes.append(f"No {score}, left out: {folder}.")
                 continue
@@ -77,6 +78,8 @@ def load(roots: list[Path], score: str, unfinished: bool) -> tuple[list[Result],
                 notes.append(_unfinished(r.folder, "stopped", r.step, unfinished))
                 kept = [other for other in kept if unfinished or other is not r]
     kept.sort(key=lambda r: (r.task, r.method, r.seed))
+    if wanted != "eval_return" and any(r.has_league for r in kept):
+        notes.append("Self-play is scored by eval_return, as its training games are in a league.")
     return kept, [*notes, *_gaps(kept)]
 
 
