@@ -2,16 +2,19 @@
 
 import csv
 import json
+import re
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
+from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from experiments.keep import thinned
 from experiments.report import __main__ as report
 from experiments.report import results, statistics, tables
 
@@ -137,3 +140,30 @@ def test_the_whole_report_is_right_and_reproducible(monkeypatch):
     )
     np.testing.assert_allclose(curve["seconds"][:-1], np.array(curve["steps"][:-1]) / 10, atol=1e-3)
     assert curve["low"][-1] < curve["mean"][-1] < curve["high"][-1]
+
+
+def test_thinning_keeps_every_game_and_evaluation():
+    rng = np.random.default_rng(0)
+    counts, scores = rng.integers(0, 3, 777).tolist(), rng.normal(size=777).tolist()
+    rows = [
+        {"step": i, "episodes": n} | ({"episode_return": x, "episode_length": 1.0} if n else {})
+        for i, (n, x) in enumerate(zip(counts, scores, strict=True))
+    ]
+    rows[333]["eval_return"] = 5.0
+    kept = thinned(rows)
+    assert len(kept) == 101 and kept[-1]["step"] == 776
+    assert [row["step"] for row in kept if "eval_return" in row] == [333]
+    total = sum(row["episodes"] * row.get("episode_return", 0) for row in kept)
+    assert total == pytest.approx(np.dot(counts, scores), abs=1e-3)
+
+
+def test_the_kept_results_redraw_beside_the_published_scores(monkeypatch, capsys):
+    results = ROOT / "experiments/results"
+    words = str(results / "atari"), "--published", str(results / "published.csv")
+    monkeypatch.setattr(sys, "argv", ["report", *words])
+    report.main()
+    assert not re.search("left out|no run of that name", capsys.readouterr().out)
+    marked = Path("report/curves_steps.png").read_bytes()
+    monkeypatch.setattr(sys, "argv", ["report", words[0]])
+    report.main()
+    assert Path("report/curves_steps.png").read_bytes() != marked

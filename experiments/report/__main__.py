@@ -3,18 +3,20 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from experiments.report import figures, league, statistics, tables
-from experiments.report.results import Result, group, load
+from experiments.report.results import Mark, Result, group, load, read_marks
 from jaxcade import RunError
 from jaxcade.files import write_text
 
 MOST_PAIRS_DRAWN = 45  # Those of ten methods. The table holds them all.
 
 
-def write_report(results: list[Result], notes: list[str], score: str, out: Path) -> None:
+def write_report(
+    results: list[Result], notes: list[str], score: str, out: Path, marks: Sequence[Mark] = ()
+) -> None:
     styles, table = figures.styles(sorted({r.method for r in results})), tables.scores(results)
     curves = {
         task: {
@@ -26,7 +28,7 @@ def write_report(results: list[Result], notes: list[str], score: str, out: Path)
     write_text(out / "scores.md", tables.as_markdown(table))
     write_text(out / "scores.csv", tables.as_csv(results))
     write_text(out / "scores.tex", tables.as_latex(table))
-    figures.curves(out / "curves_steps", curves, "steps", styles)
+    figures.curves(out / "curves_steps", curves, "steps", styles, marks)
     figures.curves(out / "curves_time", curves, "seconds", styles)
     page = [
         "# Report",
@@ -83,14 +85,18 @@ def main() -> None:
     add("--out", type=Path, default=Path("report"), metavar="DIR", help="by default report")
     add("--score", choices=("train", "eval"), default="train", help="which games count")
     add("--unfinished", action="store_true", help="include runs that are live, cut off or failed")
+    add("--published", type=Path, metavar="CSV", help="scores to mark: env,method,step,score")
     arguments = parser.parse_intermixed_args()
     score, out = f"{arguments.score}_return", arguments.out.expanduser()
     try:
         results, notes = load(arguments.folders, score, arguments.unfinished)
+        marks = read_marks(arguments.published) if arguments.published else []
+        if absent := {mark.task for mark in marks} - {result.task for result in results}:
+            notes.append(f"Published, but with no run of that name: {', '.join(sorted(absent))}.")
         print(*notes, sep="\n")
         if not results:
             raise RunError("These folders hold no finished run. Name others, or add --unfinished.")
-        write_report(results, notes, score, out)
+        write_report(results, notes, score, out, marks)
     except RunError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

@@ -1,7 +1,9 @@
 """The report's figures, each as a PNG and a PDF."""
 
+import itertools
 import math
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from experiments.report.results import Mark
 from experiments.report.statistics import Comparison, Estimate
 
 STYLE: dict[Any, Any] = {
@@ -29,6 +32,7 @@ STYLE: dict[Any, Any] = {
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
+SHAPES, HOLLOW = "os^Dv", {"color": "0.25", "fillstyle": "none", "linestyle": "", "markersize": 5}
 PANEL, GAP, LEGEND_ROW = np.array([2.5, 1.8]), np.array([0.75, 0.85]), 0.2  # Inches.
 CHARACTER = 0.075  # Its width in inches, generously.
 Styles = dict[str, dict[str, Any]]
@@ -45,13 +49,18 @@ def styles(methods: list[str]) -> Styles:
 
 
 @matplotlib.rc_context(STYLE)
-def curves(path: Path, tasks: dict[str, dict[str, Any]], x: str, styles: Styles) -> None:
-    """`x` is "steps" or "seconds"."""
+def curves(
+    path: Path, tasks: dict[str, dict[str, Any]], x: str, styles: Styles, marks: Sequence[Mark] = ()
+) -> None:
+    """`x` is "steps" or "seconds". `marks` are published scores, by steps."""
+    marks = [mark for mark in marks if mark.task in tasks]
+    shapes = zip(dict.fromkeys(mark.method for mark in marks), itertools.cycle(SHAPES))
+    hollow = {method: HOLLOW | {"marker": shape} for method, shape in shapes}
     longest = max(curve["seconds"][-1] for methods in tasks.values() for curve in methods.values())
     unit, word = (
         (3600, "hours") if longest > 7200 else (60, "minutes") if longest > 180 else (1, "seconds")
     )
-    figure, panels = _grid(len(tasks), styles)
+    figure, panels = _grid(len(tasks), styles | hollow)
     for axes, (task, methods) in zip(panels, tasks.items(), strict=True):
         for method, curve in methods.items():
             positions = np.array(curve[x]) / (unit if x == "seconds" else 1)
@@ -61,6 +70,9 @@ def curves(path: Path, tasks: dict[str, dict[str, Any]], x: str, styles: Styles)
                 Estimate(curve["mean"], curve["low"], curve["high"]),
                 styles[method],
             )
+        for mark in marks:
+            if mark.task == task:
+                axes.plot(mark.step, mark.score, **hollow[mark.method])
         # A fixed height for the title spares Matplotlib a slow search for one.
         axes.set_title(textwrap.fill(task, 38), y=1, fontsize=10 if len(task) <= 30 else 8)
         axes.set_xlabel("Agent steps" if x == "steps" else f"Wall time ({word})")

@@ -1,12 +1,13 @@
 """Reads run folders, and sorts them into methods and tasks by what differs between them."""
 
+import csv
 import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -38,6 +39,27 @@ class Result:
     method: str = ""
     suite: str = ""  # Tasks whose scores may be pooled.
     task: str = ""
+
+
+class Mark(NamedTuple):
+    """A published score."""
+
+    task: str
+    method: str
+    step: float
+    score: float
+
+
+def read_marks(path: Path) -> list[Mark]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.DictReader(file, skipinitialspace=True))
+        return [Mark(r["env"], r["method"], float(r["step"]), float(r["score"])) for r in rows]
+    except (OSError, KeyError, TypeError, ValueError, csv.Error) as error:
+        raise RunError(
+            f"Cannot read {path} ({error!r}). It must be UTF-8, with commas between the columns "
+            "env,method,step,score and plain numbers in the last two."
+        ) from None
 
 
 def group(results: Iterable[Result], key: Callable[[Result], KeyT]) -> dict[KeyT, list[Result]]:
