@@ -10,6 +10,7 @@ epochs: 3
 minibatch_size: 256
 optimizer: muon
 learning_rate: 1e-3
-gae_lambda: 0.9
+gae_lambda: 0.8
+value_weight: 5  # The value error teaches the shared torso more than the noisy policy gradient.
 clip: 0.2
 value_clip: null
