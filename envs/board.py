@@ -1,6 +1,5 @@
 """EnvPool's board games, with both seats open."""
 
-import math
 from typing import Any, Literal
 
 import numpy as np
@@ -31,9 +30,9 @@ class BoardGames:
     def __init__(self, task: Task, protocol: dict[str, Any]) -> None:
         self._task, self._opponent, native = task, protocol["opponent"], envpool_spec(task)
         self._planes, actions = native.observation_space.shape, native.action_space
-        board = spaces.Box(-np.inf, np.inf, (math.prod(self._planes),))
+        board = spaces.Box(-np.inf, np.inf, self._planes)
         seen = spaces.Dict(observation=board, action_mask=spaces.MultiBinary(int(actions.n)))
-        self.spaces = Spaces(seen, actions)
+        self.spaces = Spaces(seen, actions, images=False)
         self.spec = self.spaces.spec(1, MOST_MOVES)
 
     def start(self, seeds: list[int], threads: int, render: bool) -> None:

@@ -43,7 +43,7 @@ class GymEnv:
     def start(self, seeds: list[int], render: bool) -> None:
         self._seeds = seeds
         arguments = self._arguments | ({"render_mode": "rgb_array"} if render else {})
-        with self._blamed("being made"):
+        with self._blamed("being made to draw" if render else "being made"):
             make = functools.partial(_make, self._registered, arguments, os.getpid())
             self._envs = self._vectorize([make] * len(seeds))
 

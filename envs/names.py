@@ -53,6 +53,7 @@ def find_task(name: str) -> Task:
     if task := tasks.get(_plain(name)):
         return task
     near = difflib.get_close_matches(_plain(name), tasks, n=8, cutoff=0.6)
+    near = near or sorted((each for each in tasks if each.startswith(_plain(name))), key=len)
     names = list(dict.fromkeys(tasks[spelling].name for spelling in near))[:3]
     hint = f"Did you mean {' or '.join(names)}?" if names else "Try Pong or CartPole."
     raise EnvError(f"Unknown env {name!r}. {hint} For a Python env, use env=gymnasium:ID.")

@@ -1,5 +1,7 @@
 """Translation between Gymnasium's spaces and the arrays that agents see and choose."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,12 +23,13 @@ class Spaces:
     `encode` and `decode` serve NumPy's arrays and JAX's alike.
     """
 
-    def __init__(self, observation_space: Space, action_space: Space) -> None:
+    def __init__(self, observation_space: Space, action_space: Space, images: bool = True) -> None:
         leaves = dict(_leaves(observation_space))
         self._masked = isinstance(action_space, spaces.Discrete) and MASK in leaves
         if self._masked and (shape := leaves.pop(MASK).shape) != (action_space.n,):  # type: ignore[attr-defined]
             raise EnvError(f"action_mask has the shape {shape}. Give it one entry for each action.")
-        self._leaves = [(path, _encoder(leaf)) for path, leaf in leaves.items()]
+        self._leaves = [(path, _encoder(leaf, images)) for path, leaf in leaves.items()]
+        self._shapes = {path: leaf.shape for path, leaf in leaves.items()}
         self.tabular = not any(isinstance(leaf, spaces.Box) for leaf in leaves.values())
         if not isinstance(action_space, spaces.Discrete | spaces.Box):
             raise EnvError(
@@ -61,6 +64,20 @@ class Spaces:
             vectors.append(np.atleast_2d(observation[MASK[0]]).astype(bool))
         return (*images, *vectors)
 
+    def encode_one(self, observation: Any) -> tuple[np.ndarray, ...]:
+        """For an observation from a user, which may have any form."""
+        try:
+            for path, shape in self._shapes.items():
+                if (
+                    given := np.shape(functools.reduce(operator.getitem, path, observation))
+                ) != shape:
+                    raise ValueError(f"it has the shape {given}")
+            return self.encode(observation, batched=False)
+        except (IndexError, KeyError, TypeError, ValueError) as error:
+            raise EnvError(
+                f"An observation must be of {self._observation_space}, and this is not ({error!r})."
+            ) from None
+
     def check(self, action: np.ndarray) -> None:
         """EnvPool checks no action, and a bad one makes it read out of bounds."""
         space = self._action_space
@@ -87,7 +104,7 @@ def _leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[An
         yield path, space
 
 
-def _encoder(space: Space) -> Encoder:
+def _encoder(space: Space, images: bool) -> Encoder:
     if isinstance(space, spaces.Discrete):
         return _one_hot(np.ravel(space.n), np.ravel(space.start))
     if isinstance(space, spaces.MultiDiscrete):
@@ -98,9 +115,9 @@ def _encoder(space: Space) -> Encoder:
             "Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
         )
     shape, dtype = space.shape, np.uint8 if space.dtype == np.uint8 else np.float32
-    if len(shape) == 2 and min(shape) >= SMALLEST_IMAGE:
+    if images and len(shape) == 2 and min(shape) >= SMALLEST_IMAGE:
         return lambda image: image.astype(dtype, copy=False)[:, None]
-    if len(shape) == 3 and sorted(shape)[1] >= SMALLEST_IMAGE:
+    if images and len(shape) == 3 and sorted(shape)[1] >= SMALLEST_IMAGE:
         order = (0, 1, 2, 3) if shape[0] < shape[2] else (0, 3, 1, 2)
         return lambda image: image.transpose(order).astype(dtype, copy=False)
     return lambda array: array.astype(np.float32, copy=False).reshape(len(array), -1)

@@ -27,6 +27,8 @@ def summarize(scores: list[float]) -> str:
 def play(arguments: argparse.Namespace) -> None:
     run = load_run(arguments.run_dir)
     for override in arguments.overrides:
+        if "=" not in override:
+            raise RunError(f"Name one run folder, not {arguments.run_dir} and {override}.")
         if not override.startswith("env_options."):
             raise RunError(f"Only env_options.KEY=VALUE can change after training, not {override}.")
     given: Any = OmegaConf.to_container(parse_overrides(arguments.overrides))
@@ -51,11 +53,12 @@ def play(arguments: argparse.Namespace) -> None:
         *([f"against snapshot {arguments.snapshot}"] if against else []),
         sep=", ",
     )
-    for number, score in enumerate(scores, 1):
-        print(f"Game {number}: {score:,.10g}")
     if envs.describe(run.config.env, run.config.env_options).opponents:
         losses, draws, wins = (np.mean(np.sign(scores) == sign) for sign in (-1, 0, 1))
         print(f"Won {wins:.1%}, drew {draws:.1%}, lost {losses:.1%}")
+    else:
+        for number, score in enumerate(scores, 1):
+            print(f"Game {number}: {score:,.10g}")
     print(summarize(scores))
 
 

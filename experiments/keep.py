@@ -45,6 +45,7 @@ def main() -> None:
         write_text(
             out / "metrics.jsonl", "".join(f"{json.dumps(r)}\n" for r in thinned(run.metrics))
         )
+        print(f"Kept in {out}")
     except RunError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

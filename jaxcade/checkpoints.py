@@ -120,7 +120,7 @@ def _pool_slot(path: Path, snapshot: int) -> str:
     numbers = list(archive.load(path, "league/number")[0].get("league/number", []))
     if snapshot < 0 or snapshot not in numbers:
         kept = ", ".join(str(number) for number in sorted(numbers) if number >= 0)
-        raise RunError(f"The run has no snapshot {snapshot}. It has {kept or 'no league'}.")
+        raise RunError(f"The run has no snapshot {snapshot}. Its snapshots are: {kept or 'none'}.")
     return f"league/pool/{numbers.index(snapshot)}"
 
 

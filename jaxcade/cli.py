@@ -44,7 +44,11 @@ def main(config_type: type[RunConfig]) -> None:
     parser.add_argument("--cfg", "-c")
     flags, rest = parser.parse_known_args()
     if flags.help:
-        return say(usage(config_type))
+        try:
+            chosen = [word for word in rest if word.startswith(("env=", "preset="))]
+            return say(usage(config_type, [word.split(",")[0] for word in chosen]))
+        except (RunError, EnvError) as error:
+            sys.exit(f"Error: {error}")
     # Hydra's own `--cfg job` would show the settings before family and preset are applied.
     job = functools.partial(_job, name_of(config_type), flags.cfg == "job")
     sys.argv[1:] = [
@@ -65,6 +69,8 @@ def main(config_type: type[RunConfig]) -> None:
         sys.exit(f"Error: {unreadable_override(error)}")
     except HydraException as error:
         sys.exit(f"Error: {error}")
+    except UnicodeDecodeError as error:
+        sys.exit(f"Error: a file of Hydra's is not UTF-8 ({error}). Save it as that.")
     except OSError as error:
         sys.exit(f"Error: {unwritable(error)}")
     except KeyboardInterrupt:

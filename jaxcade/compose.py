@@ -114,22 +114,28 @@ def _preset(config_type: type[RunConfig], name: str, family: str) -> DictConfig:
         )
     settings = _read(path)
     families = settings.pop("families", None)
-    if families is not None and family not in families:
+    families = [families] if isinstance(families, str) else families
+    if families is not None and family not in (str(each).lower() for each in families):
         raise RunError(
             f"preset={name} is for {', '.join(families)} envs, not for {family} ones. "
             "Leave it out to get the family's defaults."
         )
     if "env" in settings:
         raise RunError(f"The preset {path} names an env. Give env= on the command line instead.")
-    return settings
+    nested = OmegaConf.create()
+    for key, value in settings.items_ex(resolve=False):  # `eval.episodes: 3` is a nested key too.
+        OmegaConf.update(nested, str(key), value)
+    return nested
 
 
 def _read(path: Path) -> DictConfig:
     try:
         with path.open("rb") as file:
             settings = OmegaConf.load(file)
-    except (OSError, yaml.YAMLError) as error:
+    except OSError as error:
+        raise RunError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
         raise RunError(f"Cannot read {path} as UTF-8 YAML: {error}") from None
-    if not isinstance(settings, DictConfig):
+    if not isinstance(settings, DictConfig) or any("=" in str(key) for key in settings):
         raise RunError(f"{path} must hold lines of the form `key: value`.")
     return settings

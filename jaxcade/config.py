@@ -210,8 +210,11 @@ def _adapter(config_type: type) -> TypeAdapter:
 
 def _explain(config_type: type[RunConfig], problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "tuple_type":
+        return f"{key}={problem['input']}: this takes a list, as in {key}=[{problem['input']}]."
     if problem["type"] != "unexpected_keyword_argument":
         return f"{key}={problem['input']}: {problem['msg']}."
     typed = next(flatten({key: problem["input"]}), (key,))[0]
-    near = difflib.get_close_matches(typed, dict(flatten(to_dict(config_type()))), n=1)
-    return f"Unknown setting {typed}. " + (f"Did you mean {near[0]}?" if near else "See --help.")
+    near = difflib.get_close_matches(typed, dict(flatten(to_dict(config_type()))), 1, cutoff=0.7)
+    hint = f"Did you mean {near[0]}?" if near else f"See --help, or try env_options.{typed}."
+    return f"Unknown setting {typed}. {hint}"

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from envs import Spec
+from envs import Part, Spec
 from jaxcade.config import RunConfig
 from jaxcade.normalize import Moments, add_samples, no_moments, normalize_part
 from jaxcade.rollout import Observation, Recalled, Rollout
@@ -35,6 +35,7 @@ class Model:
     structure: Any = field(metadata={"static": True})
     stack: int = field(metadata={"static": True})  # The frames in one observation.
     dtype: str = field(default="float32", metadata={"static": True})  # To compute in.
+    frame: tuple[Part, ...] = field(default=(), metadata={"static": True})  # That it was made for.
     memory_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})
 
     def __call__(self, observation: Observation, *args: Any, **kwargs: Any) -> Any:
@@ -71,6 +72,7 @@ def make_model(config: RunConfig, spec: Spec, network: nnx.Module) -> Model:
         structure=_Structure(graph),
         stack=spec.stack,
         dtype=config.dtype,
+        frame=spec.frame,
         memory_shape=getattr(network, "memory_shape", None),
     )
 

@@ -97,10 +97,12 @@ class Run:
         if tuple(getattr(x, "shape", None) for x in parts) == shapes and not env.spaces.tabular:
             kinds = zip(parts, env.spec.frame, strict=True)
             parts = tuple(np.asarray(x, part.dtype)[None] for x, part in kinds)
+        elif env.family in ("atari", "football_match"):  # These are made here, not by the engine.
+            raise RunError(f"One observation of {config.env} is arrays of the shapes {shapes}.")
         else:
-            parts = env.spaces.encode(observation, batched=False)
-        if (given := tuple(part.shape[1:] for part in parts)) != shapes:
-            raise RunError(f"One observation of {config.env} has the shapes {shapes}, not {given}.")
+            parts = env.spaces.encode_one(observation)
+        if env.spec.masked and not parts[-1].any():
+            raise RunError("The action_mask allows no action. Give the legal ones a 1.")
         if policy.memory_shape:
             (memory,) = self._memory or [np.zeros((1, *policy.memory_shape), np.float32)]
             parts = Recalled(parts, Past(memory, jnp.array([first])))
@@ -157,9 +159,14 @@ class Run:
         return learning_curve(self.metrics, title)
 
     def _lineup(self, against: Model | None) -> Lineup:
-        if against and not envs.describe(self.config.env, self.config.env_options).opponents:
-            raise RunError(f"{self.config.env} has no seat for an opponent. Leave it out.")
-        return [(0, against)] if against else []
+        if against is None:
+            return []
+        env = envs.describe(self.config.env, self.config.env_options)
+        if not env.opponents:
+            raise RunError(f"{env.name} has no seat for an opponent. Leave it out.")
+        if not isinstance(against, Model) or against.frame != env.spec.frame:
+            raise RunError(f"The opponent must be the `policy()` of a run on {env.name}.")
+        return [(0, against)]
 
     def _player(
         self, checkpoint: Which, greedy: bool | None, env_options: dict[str, Any] | None = None
@@ -179,7 +186,9 @@ class Run:
         ending = f" ({summary['reason']})" if summary["status"] == "stopped" else ""
         scores = {name: summary[f"{key}_return"] for name, key in SCORES.items()}
         known = [
-            f"{name} score {score:,.1f}" for name, score in scores.items() if score is not None
+            f"{name} score {score:,.{1 + (abs(score) < 10)}f}"
+            for name, score in scores.items()
+            if score is not None
         ]
         head = f"{summary['status'].capitalize()} at step {summary['step']:,}{ending}"
         mixed = " Its code changed on the way." * (len(summary["sources"]) > 1)

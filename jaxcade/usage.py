@@ -5,20 +5,20 @@ import inspect
 import re
 import sys
 
-from jaxcade.compose import presets
+from jaxcade.compose import compose, parse_overrides, presets
 from jaxcade.config import RunConfig, flatten, to_dict
 
 
-def usage(config_type: type[RunConfig]) -> str:
-    """The settings, each with its default and its comment in the source."""
+def usage(config_type: type[RunConfig], overrides: list[str]) -> str:
+    """The settings, each with the value that it would have and its comment in the source."""
     lines = [
         inspect.getdoc(sys.modules[config_type.__module__]) or "",
         f"\nUsage: python {sys.argv[0]} [-m] env=NAME [key=value ...] [--cfg job]",
         f"Presets: {', '.join(presets(config_type)) or 'none'}",
-        "`--cfg job` shows the defaults of another env, and `--hydra-help` all flags.\n",
+        "Defaults follow env= and preset=. `--hydra-help` shows all flags.\n",
     ]
-    config = config_type()
-    for key, value in flatten(to_dict(config) | {"env_options": "{}"}):
+    config = compose(config_type, parse_overrides(overrides))
+    for key, value in flatten(to_dict(config) | {"env_options": "{...}"}):
         *group, field = key.split(".")
         owner = type(functools.reduce(getattr, group, config))
         source = "".join(inspect.getsource(base) for base in owner.__mro__[:-1])

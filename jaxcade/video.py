@@ -10,6 +10,7 @@ from typing import NamedTuple
 import imageio_ffmpeg
 import numpy as np
 
+import envs
 from jaxcade.collector import Collector
 from jaxcade.config import RunConfig
 from jaxcade.errors import RunError
@@ -41,12 +42,15 @@ def screens(
 ) -> Iterator[np.ndarray]:
     """The screen after each step, until the game ends or has had `most_steps`."""
     step, drawn = config.total_steps, list[np.ndarray]()
+    on_board = envs.describe(config.env, config.env_options).family == "board"
+    held = STEPS_PER_SECOND if on_board else 1
     with Collector(config, act, step=step, evaluation_envs=1, greedy=greedy, render=True) as player:
         while most_steps > 0 and not player.games:
             start = player.step
             player.collect(policy, lambda: drawn.append(player.env.render()), lineup)
             end = player.games[0].step if player.games else player.step
-            yield from drawn[: min(most_steps, (end - start) // config.num_envs)]
+            for screen in drawn[: min(most_steps, (end - start) // config.num_envs)]:
+                yield from [screen] * held
             most_steps -= len(drawn)
             drawn.clear()
 

@@ -37,10 +37,10 @@ def test_identity_follows_learning_settings_only():
 
 def test_a_preset_can_be_a_file_saved_on_windows():
     Path("mine.yaml").write_bytes(
-        "# café\r\ngamma: 0.5\r\ntotal_steps: 2e6\r\n".encode("utf-8-sig")
+        "# café\r\ngamma: 0.5\r\ntotal_steps: 2e6\r\neval.episodes: 3\r\n".encode("utf-8-sig")
     )
     config = load_config("ppo", "preset=mine.yaml")
-    assert (config.gamma, config.total_steps) == (0.5, 2_000_000)
+    assert (config.gamma, config.total_steps, config.eval.episodes) == (0.5, 2_000_000, 3)
 
 
 def test_wandb_is_offline_unless_asked(monkeypatch):
@@ -88,7 +88,7 @@ def test_every_family_and_preset_composes_or_is_refused_for_a_reason(name):
         ("ppo env_options.noops=3", "Did you mean noop_max"),
         ("ppo env_options.mode=999", "mode"),
         ("ppo env=FrozenLake env_options.size=5", "size"),
-        ("ppo env_groups=3", "does not divide into env_groups=3"),
+        ("ppo env_groups=3", "does not divide into 3 groups"),
         ("ppo devices=99", "devices=99, but JAX finds 1"),
         ("ppo distributed.processes=2", "distributed.coordinator=HOST:PORT"),
         ("ppo env=Hopper xla_rollout=true", "32-bit"),

@@ -29,7 +29,8 @@ def test_the_interval_by_hand():
 def test_the_final_evaluation_is_reproduced_from_the_folder(name, run_evaluate):
     run = train_tiny(name, "eval.episodes=3")
     output = run_evaluate(run.folder)
-    assert output.count("Game ") == 3 and f": {run.summary['eval_return']:,.2f} (" in output
+    assert "Won " in output if name == "selfplay" else output.count("Game ") == 3
+    assert f": {run.summary['eval_return']:,.2f} (" in output
 
 
 def test_another_protocol_serves_unless_the_agent_could_not_play_it(run_evaluate):

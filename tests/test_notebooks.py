@@ -10,7 +10,7 @@ from helpers import ROOT, same, tiny, toy, train_tiny
 from nbclient import NotebookClient
 
 from algos import ppo
-from jaxcade import RunError, load_config
+from jaxcade import EnvError, load_config
 from jaxcade.identity import identify
 
 INTERRUPTED = """
@@ -78,7 +78,7 @@ def test_a_run_acts_on_the_envs_own_observations_in_its_own_units():
     mean = aim.policy()((np.float32([[0.5]]),)).pi.mean[0]
     np.testing.assert_allclose(aim.act([0.5]), 4 + 2 * mean, rtol=1e-5)
     assert aim.act([0.5], greedy=False) != aim.act([0.5], greedy=False)
-    with pytest.raises(RunError, match="shapes"):
+    with pytest.raises(EnvError, match="has the shape"):
         aim.act([0.5, 1])
     pong = train_tiny("ppo", "env=Pong", "width=0.125", "total_steps=32")
     assert pong.act(np.zeros((4, 84, 84), np.uint8)) in range(6)

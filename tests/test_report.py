@@ -149,10 +149,10 @@ def test_thinning_keeps_every_game_and_evaluation():
         {"step": i, "episodes": n} | ({"episode_return": x, "episode_length": 1.0} if n else {})
         for i, (n, x) in enumerate(zip(counts, scores, strict=True))
     ]
-    rows[333]["eval_return"] = 5.0
+    rows[330]["eval_return"] = 5.0
     kept = thinned(rows)
     assert len(kept) == 101 and kept[-1]["step"] == 776
-    assert [row["step"] for row in kept if "eval_return" in row] == [333]
+    assert [row["step"] for row in kept if "eval_return" in row] == [330]
     total = sum(row["episodes"] * row.get("episode_return", 0) for row in kept)
     assert total == pytest.approx(np.dot(counts, scores), abs=1e-3)
 

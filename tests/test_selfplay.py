@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import initial, last_checkpoint, same, train, train_tiny
+from helpers import initial, last_checkpoint, same, tiny, train, train_tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,7 +15,7 @@ from algos import ppo, selfplay
 from experiments.report.__main__ import write_report
 from experiments.report.league import payoff
 from experiments.report.results import load
-from jaxcade import RunError, load_config
+from jaxcade import EnvError, RunError, load_config
 from jaxcade.collector import Collector, Game
 from jaxcade.model import Model
 from jaxcade.rivals import ITSELF, Rivals
@@ -151,7 +151,7 @@ def test_snapshots_stay_frozen_and_resume_with_the_run():
     assert same(run.policy(snapshot=1), early) and not same(run.policy(), early)
     assert same(run.policy(snapshot=0), initial("selfplay")[1].policy)
     assert last_checkpoint("run")[0]["league/points"].any()
-    with pytest.raises(RunError, match=r"no snapshot 5\. It has 0, 1"):
+    with pytest.raises(RunError, match=r"no snapshot 5\. Its snapshots are: 0, 1"):
         run.policy(snapshot=5)
 
 
@@ -194,3 +194,17 @@ def test_agents_with_and_without_memory_meet():
 def test_a_game_for_one_is_refused():
     with pytest.raises(RunError, match="no game for two"):
         load_config("selfplay", "env=CartPole")
+    with pytest.raises(RunError, match=r"Give it to selfplay\.train"):
+        ppo.train(load_config("selfplay", *tiny("selfplay")))
+
+
+def test_an_agent_answers_a_board_and_refuses_what_is_none():
+    run, board, mask = train_tiny("selfplay"), np.zeros((3, 3, 2)), np.arange(9) == 7
+    assert run.act({"observation": board, "action_mask": mask}) == 7
+    for bad in (board, {"observation": board}, {"observation": board.T, "action_mask": mask}):
+        with pytest.raises(EnvError, match="An observation must be of"):
+            run.act(bad)
+    with pytest.raises(RunError, match="allows no action"):
+        run.act({"observation": board, "action_mask": 0 * mask})
+    with pytest.raises(RunError, match="of a run on TicTacToe"):
+        run.evaluate(against=train_tiny("ppo").policy())

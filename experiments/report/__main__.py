@@ -30,9 +30,11 @@ def write_report(
     write_text(out / "scores.tex", tables.as_latex(table))
     figures.curves(out / "curves_steps", curves, "steps", styles, marks)
     figures.curves(out / "curves_time", curves, "seconds", styles)
+    others = ", ".join(dict.fromkeys(r.task for r in results if r.measure != score))
+    but = f", but `eval_return` on {tables.plain(others)}" if others else ""
     page = [
         "# Report",
-        f"`{score}`: mean ± standard deviation over seeds (number of seeds).",
+        f"`{score}`{but}: mean ± standard deviation over seeds (number of seeds).",
         tables.as_markdown(table),
         "Bands and brackets are 95% bootstrap intervals over seeds.",
         "![By steps](curves_steps.png)\n![By wall time](curves_time.png)",

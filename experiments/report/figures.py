@@ -32,7 +32,8 @@ STYLE: dict[Any, Any] = {
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
-SHAPES, HOLLOW = "os^Dv", {"color": "0.25", "fillstyle": "none", "linestyle": "", "markersize": 5}
+SHAPES = "os^Dv"
+HOLLOW: dict[str, Any] = {"color": "0.25", "fillstyle": "none", "linestyle": "", "markersize": 5}
 PANEL, GAP, LEGEND_ROW = np.array([2.5, 1.8]), np.array([0.75, 0.85]), 0.2  # Inches.
 CHARACTER = 0.075  # Its width in inches, generously.
 Styles = dict[str, dict[str, Any]]

@@ -28,7 +28,7 @@ def draw(path: Path, folder: Path, title: str) -> None:
     over_time, table = figure.subplots(1, 2)
 
     steps, ratings = [row["step"] for row in rows], [row["rating"] for row in rows]
-    over_time.plot(steps, ratings, color=COLOURS[0], label="Learner")
+    over_time.plot(steps, ratings, color=COLOURS[0], marker=".", markersize=3, label="Learner")
     pool = league["steps"], league["ratings"][:-1]
     over_time.plot(*pool, "o", color=COLOURS[1], markersize=4, label="Snapshots in the pool")
     over_time.set(xlabel="Agent steps", ylabel="Elo rating")

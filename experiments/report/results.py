@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxcade import RunError
+from envs.names import find_task
+from jaxcade import EnvError, RunError
 from jaxcade.config import RunConfig, flatten, operational_keys
 from jaxcade.folder import read_settings, read_summary
 from jaxcade.identity import label
@@ -33,6 +34,7 @@ class Result:
     protocol: dict[str, str]
     step: int
     reason: str | None
+    measure: str  # What the score is: train_return or eval_return.
     score: float
     curve: np.ndarray  # [4, rows]: step, seconds, games since the last row, their mean score.
     has_league: bool
@@ -54,12 +56,21 @@ def read_marks(path: Path) -> list[Mark]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = list(csv.DictReader(file, skipinitialspace=True))
-        return [Mark(r["env"], r["method"], float(r["step"]), float(r["score"])) for r in rows]
+        return [
+            Mark(_spelled(r["env"]), r["method"], float(r["step"]), float(r["score"])) for r in rows
+        ]
     except (OSError, KeyError, TypeError, ValueError, csv.Error) as error:
         raise RunError(
             f"Cannot read {path} ({error!r}). It must be UTF-8, with commas between the columns "
             "env,method,step,score and plain numbers in the last two."
         ) from None
+
+
+def _spelled(env: str) -> str:
+    try:
+        return find_task(env).name
+    except EnvError:  # A Python env, or a task that its protocol sets apart.
+        return env
 
 
 def group(results: Iterable[Result], key: Callable[[Result], KeyT]) -> dict[KeyT, list[Result]]:
@@ -79,7 +90,7 @@ def load(roots: list[Path], wanted: str, unfinished: bool) -> tuple[list[Result]
                 notes.append(_unfinished(folder, summary["status"], summary["step"], unfinished))
                 if not unfinished:
                     continue
-            score = "eval_return" if "league" in summary else wanted
+            score = "eval_return" if "opponent" in summary["protocol"] else wanted
             if summary[score] is None:
                 notes.append(f"No {score}, left out: {folder}.")
                 continue
@@ -100,8 +111,6 @@ def load(roots: list[Path], wanted: str, unfinished: bool) -> tuple[list[Result]
                 notes.append(_unfinished(r.folder, "stopped", r.step, unfinished))
                 kept = [other for other in kept if unfinished or other is not r]
     kept.sort(key=lambda r: (r.task, r.method, r.seed))
-    if wanted != "eval_return" and any(r.has_league for r in kept):
-        notes.append("Self-play is scored by eval_return, as its training games are in a league.")
     return kept, [*notes, *_gaps(kept)]
 
 
@@ -148,6 +157,7 @@ def _read(folder: Path, summary: dict[str, Any], score: str) -> Result:
         protocol=_as_typed(summary["protocol"]),
         step=summary["step"],
         reason=summary["reason"],
+        measure=score,
         score=float(summary[score]),
         curve=np.array(points, float).T,
         has_league="league" in summary,
@@ -192,9 +202,12 @@ def _name_methods(results: list[Result]) -> None:
 
 def _gaps(results: list[Result]) -> Iterator[str]:
     seeds, cells = {r.seed for r in results}, group(results, lambda r: (r.task, r.method))
-    for task in dict.fromkeys(r.task for r in results):
+    on_task, leagues = group(results, lambda r: r.task), {r.method for r in results if r.has_league}
+    for task in on_task:
         for method in sorted({r.method for r in results}):
             runs = cells.get((task, method), [])
+            if method in leagues and not any("opponent" in r.protocol for r in on_task[task]):
+                continue
             if missing := sorted(seeds - {r.seed for r in runs}):
                 yield f"Missing: {method} on {task}, seed {', '.join(map(str, missing))}."
             if len({r.step for r in runs}) > 1:

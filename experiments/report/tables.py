@@ -39,13 +39,12 @@ def interval(estimate: Estimate) -> str:
 
 def as_csv(results: list[Result]) -> str:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(["env", "method", "seeds", "steps", "mean", "deviation", "min", "max"])
+    writer.writerow(["env", "method", "seeds", "steps", "mean", "deviation", "min", "max", "of"])
     for (task, method), runs in group(results, lambda r: (r.task, r.method)).items():
         values, steps = [run.score for run in runs], min(run.step for run in runs)
         spread = stdev(values) if len(values) > 1 else ""
-        writer.writerow(
-            [task, method, len(runs), steps, fmean(values), spread, min(values), max(values)]
-        )
+        numbers = len(runs), steps, fmean(values), spread, min(values), max(values)
+        writer.writerow([task, method, *numbers, runs[0].measure])
     return text.getvalue()
 
 
