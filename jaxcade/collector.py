@@ -14,7 +14,7 @@ import envs
 from envs.pool import PoolEnv
 from envs.versus import Versus
 from jaxcade import tape
-from jaxcade.compilation import compiled, uncached, use_persistent_cache
+from jaxcade.compilation import compiled, prepare_compiler, uncached
 from jaxcade.config import RunConfig
 from jaxcade.machine import cores
 from jaxcade.model import Model
@@ -69,7 +69,7 @@ class Collector:
         render: bool = False,
         threads: int | None = None,
     ) -> None:
-        use_persistent_cache()
+        prepare_compiler()
         evaluation = evaluation_envs is not None
         self._config, self._act, self._greedy = config, act, greedy
         self._steps = EVALUATION_ROLLOUT_STEPS if evaluation else config.rollout_steps

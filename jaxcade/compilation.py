@@ -18,6 +18,9 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 DETERMINISTIC = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
 COMPILE_EVENTS = ("/jaxpr_to_mlir_module_duration", "/backend_compile_duration")
 LEAST_CACHED = "jax_persistent_cache_min_compile_time_secs"
+# Linux allows a process 65,530 memory mappings. On a CPU the code of one experiment takes about a
+# thousand, and XLA crashes when they run out.
+MAPPINGS, MOST_MAPPINGS = Path("/proc/self/maps"), 40_000
 
 _compile_seconds = 0.0
 _uncached_lock = threading.Lock()
@@ -46,7 +49,10 @@ def compiled(
     return decorate
 
 
-def use_persistent_cache() -> None:
+def prepare_compiler() -> None:
+    """Turns on the cache on disk, and empties the one in memory before it can crash the process."""
+    if MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > MOST_MAPPINGS:
+        jax.clear_caches()
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = Path(platformdirs.user_cache_dir("jaxcade"))
         jax.config.update("jax_compilation_cache_dir", str(folder))

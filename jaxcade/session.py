@@ -9,7 +9,7 @@ import jax
 import envs
 from jaxcade import parallel
 from jaxcade.clock import Clock
-from jaxcade.compilation import use_persistent_cache
+from jaxcade.compilation import prepare_compiler
 from jaxcade.compose import complete
 from jaxcade.config import RunConfig
 from jaxcade.errors import RunError
@@ -33,7 +33,7 @@ def open_training(
     parallel.require_devices(config)
     env = envs.describe(config.env, config.env_options)
     require_rollout_fits(config, env.spec)
-    use_persistent_cache()
+    prepare_compiler()
     identity = identify(type(config), loss, env.modules)
     if identity.variant:
         jax.clear_caches()  # The loss may read a variable that has changed since it was compiled.

@@ -21,10 +21,10 @@ def compilation_cache(tmp_path_factory):
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(shared / "xla"))
     import jax
 
-    from jaxcade.compilation import use_persistent_cache
+    from jaxcade.compilation import prepare_compiler
 
     jax.config.update("jax_compilation_cache_dir", folder)
-    use_persistent_cache()
+    prepare_compiler()
 
 
 @pytest.fixture(autouse=True)

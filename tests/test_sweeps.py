@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -183,3 +184,17 @@ def test_threads_files_and_arrays_stay_flat_over_ten_jobs():
         train_tiny("ppo", *small, f"seed={seed}")
         usages.append(usage())
     assert all(late <= early for early, late in zip(usages[1], usages[-1], strict=True))
+
+
+def test_a_long_sweep_drops_compiled_code_before_memory_mappings_run_out():
+    program = """if True:
+        import jax, jaxcade.compilation as compilation
+        count = lambda: len(compilation.MAPPINGS.read_text().splitlines())
+        double, start = jax.jit(lambda x: 2 * x), count()
+        compilation.MOST_MAPPINGS = start + 150
+        for size in range(1, 100):
+            compilation.prepare_compiler()
+            double(jax.numpy.ones(size))
+            assert count() < start + 300
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
