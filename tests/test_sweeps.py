@@ -191,10 +191,10 @@ def test_a_long_sweep_drops_compiled_code_before_memory_mappings_run_out():
         import jax, jaxcade.compilation as compilation
         count = lambda: len(compilation.MAPPINGS.read_text().splitlines())
         double, start = jax.jit(lambda x: 2 * x), count()
-        compilation.MOST_MAPPINGS = start + 150
-        for size in range(1, 100):
+        compilation.MOST_MAPPINGS = start + 50
+        for size in range(1, 40):
             compilation.prepare_compiler()
             double(jax.numpy.ones(size))
-            assert count() < start + 300
+            assert count() < start + 150
     """
     subprocess.run([sys.executable, "-c", program], check=True)
