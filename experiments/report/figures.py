@@ -56,7 +56,7 @@ def curves(
     """`x` is "steps" or "seconds". `marks` are published scores, by steps."""
     marks = [mark for mark in marks if mark.task in tasks]
     shapes = zip(dict.fromkeys(mark.method for mark in marks), itertools.cycle(SHAPES))
-    hollow = {method: HOLLOW | {"marker": shape} for method, shape in shapes}
+    hollow: Styles = {method: HOLLOW | {"marker": shape} for method, shape in shapes}
     longest = max(curve["seconds"][-1] for methods in tasks.values() for curve in methods.values())
     unit, word = (
         (3600, "hours") if longest > 7200 else (60, "minutes") if longest > 180 else (1, "seconds")
