@@ -21,6 +21,7 @@ def test_the_operations_of_a_ppo_step_by_hand():
     assert counted == pytest.approx(forward + 4 * gradient, rel=0.03)
 
 
+@pytest.mark.slow
 def test_a_work_is_measured_and_an_absent_peer_is_skipped():
     work = Work("ppo env=CartPole xla_rollout=false wandb.mode=disabled", peer="not_installed")
     (row,) = benchmark.measure("small", work, repeats=1, seconds=0.1)

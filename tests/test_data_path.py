@@ -1,7 +1,7 @@
 """Each faster way of collecting or computing equals the plain one, and nothing stalls or leaks."""
 
 import functools
-import threading
+import time
 from pathlib import Path
 
 import jax
@@ -89,12 +89,15 @@ def test_overlap_lags_by_exactly_one_update_and_plays_meanwhile():
     config, versions = load_config("ppo", *tiny("ppo", "overlap=true")), []
     with Supply(config, stamp) as supply:
         for version in range(4):
-            steps = threading.Semaphore(0)
             policy = Model(jnp.full(2, version), None, None, stack=1)
-            versions.append(np.unique(supply.next(policy, steps.release)[0].extras).tolist())
+            versions.append(np.unique(supply.next(policy)[0].extras).tolist())
+            assert supply.metrics == {"policy_lag": version - versions[-1][0]}
             policy.params.delete()  # As an update in place does.
             # The learner only waits, and the envs go on without it.
-            assert all(steps.acquire(timeout=60) for _ in range(config.rollout_steps))
+            deadline = time.monotonic() + 60
+            while supply.steps_played < supply.step + config.rollout_size:
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
     assert versions == [[0], [0], [1], [2]]
 
 

@@ -1,5 +1,6 @@
 """The docs' commands work, and their links lead somewhere."""
 
+import importlib.util
 import os
 import re
 import shlex
@@ -19,7 +20,8 @@ SOURCE = ("algos", "conf", "envs", "experiments", "jaxcade", "networks")
 
 def copy_source(to):
     for name in SOURCE:
-        shutil.copytree(ROOT / name, to / name, ignore=shutil.ignore_patterns("__pycache__"))
+        no_source = shutil.ignore_patterns("__pycache__", "results")
+        shutil.copytree(ROOT / name, to / name, ignore=no_source)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -36,7 +38,8 @@ def test_links_lead_somewhere_and_training_commands_compose(page):
     for name, rest in re.findall(r"python algos/((?!mine)\w+)\.py([^`\n\\]*)", text):
         words = [word.split(",")[0] for word in shlex.split(rest, comments=True) if "=" in word]
         own = [word for word in words if not word.startswith(("hydra", "sweep", "distributed"))]
-        assert load_config(name, *own).total_steps > 0
+        if "football:" not in rest or importlib.util.find_spec("gfootball"):
+            assert load_config(name, *own).total_steps > 0
 
 
 def test_the_walkthrough_of_a_new_algorithm():

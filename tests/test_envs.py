@@ -13,7 +13,7 @@ from helpers import toy
 
 import envs
 from envs.names import find_task, task_names
-from envs.protocol import evaluation_protocol
+from envs.protocol import ATARI, evaluation_protocol
 from jaxcade import load_config
 from jaxcade.collector import Collector
 from jaxcade.model import Model
@@ -170,7 +170,7 @@ def test_procgen_evaluates_on_unseen_levels():
 
     seen, unseen = levels(False), levels(True)
     assert len(seen) == 2 and len(unseen) > 6 and not seen & unseen
-    assert not evaluation_protocol(find_task("Pong"), {"episodic_life": True})["episodic_life"]
+    assert not evaluation_protocol(find_task("Pong"), ATARI)["episodic_life"]
 
 
 @pytest.mark.parametrize("action", [[0, 2], [-1, 0], [0.0, 1.0], [0]])

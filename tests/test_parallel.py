@@ -76,6 +76,7 @@ def test_two_processes_update_as_one_does_and_only_the_first_writes():
     assert codes == [0, 0] and "already finished" in outputs[0]
 
 
+@pytest.mark.slow
 def test_two_processes_stop_together_on_a_signal_then_resume_and_learn():
     arguments, metrics = (*QUIET, "env=CartPole", "eval.episodes=0"), Path("run0/metrics.jsonl")
     with two_processes("ppo", *arguments, "devices=2", environment=TWO_DEVICES) as processes:

@@ -142,7 +142,7 @@ def test_every_auxiliary_phase_starts_at_kl_zero_and_moves_the_parameters():
 
 def test_the_auxiliary_buffer_holds_what_the_actor_saw():
     def watching(config, policy, observation, *rest):
-        action, extras = ppg.act(config, policy, observation, *rest)
+        action, extras, _ = ppg.act(config, policy, observation, *rest)
         return action, (extras, observation[0])
 
     small = "env_options.img_height=16", "env_options.img_width=16", "network=mlp"

@@ -13,6 +13,8 @@ import envs
 from jaxcade import load_config
 from jaxcade.collector import Collector
 from jaxcade.config import learning_settings
+from jaxcade.rollout import Recalled
+from networks.lstm import Past
 
 OTHER = {
     "network": "impala",
@@ -49,7 +51,7 @@ def program(name, config, rollouts):
     """A hash of all that the algorithm would compile for this config."""
     module, spec = algorithm(name), envs.describe(config.env, config.env_options).spec
     key, step = jax.random.PRNGKey(0), jnp.int32(0)
-    shape = name, config.env, config.num_envs, config.rollout_steps
+    shape = name, config.env, config.num_envs, config.rollout_steps, getattr(config, "lstm", 0)
     if shape not in rollouts:
         with Collector(config, module.act) as collector:
             rollouts[shape] = collector.collect(module.init(config, spec, key).policy)
@@ -57,6 +59,8 @@ def program(name, config, rollouts):
     def everything(rollout):
         state = module.init(config, spec, key)
         observation = tuple(jnp.zeros((1, *size)) for size in spec.observation_shapes)
+        if units := state.policy.memory_shape:
+            observation = Recalled(observation, Past(jnp.zeros((1, *units)), jnp.ones(1, bool)))
         acts = [module.act(config, state.policy, observation, key, step, g) for g in (False, True)]
         if name == "ppo":
             return acts, module.update(config, state, rollout)

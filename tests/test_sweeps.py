@@ -131,6 +131,7 @@ def test_workers_spread_over_gpus():
     assert [share(slot, 3, [5], []) for slot in range(3)] == [([5], None)] * 3
 
 
+@pytest.mark.slow
 def test_a_preempted_submitit_job_saves_is_requeued_and_resumes():
     launcher = "hydra/launcher=submitit_local", "+hydra.launcher.max_num_timeout=3"
     with training(1, "total_steps=32000", "log.every_steps=32", *launcher) as process:
@@ -171,6 +172,7 @@ def test_the_command_line_narrows_a_ready_sweep():
     assert {(config["env"], config["seed"]) for config in configs} == {("CartPole", 3)}
 
 
+@pytest.mark.slow
 def test_threads_files_and_arrays_stay_flat_over_ten_jobs():
     def usage():
         gc.collect()
@@ -186,6 +188,7 @@ def test_threads_files_and_arrays_stay_flat_over_ten_jobs():
     assert all(late <= early for early, late in zip(usages[1], usages[-1], strict=True))
 
 
+@pytest.mark.slow
 def test_a_long_sweep_drops_compiled_code_before_memory_mappings_run_out():
     program = """if True:
         import jax, jaxcade.compilation as compilation
