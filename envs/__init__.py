@@ -18,6 +18,7 @@ from envs.versus import Games, Versus
 __all__ = ["Description", "Env", "EnvError", "Part", "Spec", "Step", "describe", "make", "seeds"]
 
 CHEAP = ("classic", "toy_text", "board")  # Waking a second thread takes longer than stepping these.
+ASSEMBLED = ("atari", "football_match")  # Their observations are built here, not by the engine.
 NOT_ENVPOOLS = ("karpathy", "unseen_levels", "serve")
 
 

@@ -23,7 +23,6 @@ from jaxcade.metrics import Row, read_rows
 from jaxcade.model import Model
 from jaxcade.rivals import Lineup, act_once
 from jaxcade.rollout import Recalled
-from jaxcade.tape import Act
 from jaxcade.video import Video, screens, write
 from networks.lstm import Past
 
@@ -90,14 +89,14 @@ class Run:
 
         An agent with an LSTM remembers earlier calls, back to the last that was a game's `first`.
         """
-        config, act, policy, _ = self._player(checkpoint, greedy)
+        config, act, policy = self.config, self._algorithm.act, self.policy(checkpoint)
         env = envs.describe(config.env, config.env_options)
         shapes, parts = env.spec.observation_shapes, observation
         parts = parts if isinstance(parts, tuple) else (parts,)
         if tuple(getattr(x, "shape", None) for x in parts) == shapes and not env.spaces.tabular:
             kinds = zip(parts, env.spec.frame, strict=True)
             parts = tuple(np.asarray(x, part.dtype)[None] for x, part in kinds)
-        elif env.family in ("atari", "football_match"):  # These are made here, not by the engine.
+        elif env.family in envs.ASSEMBLED:
             raise RunError(f"One observation of {config.env} is arrays of the shapes {shapes}.")
         else:
             parts = env.spaces.encode_one(observation)
@@ -127,8 +126,7 @@ class Run:
         episodes = (own.episodes or type(own).episodes) if episodes is None else episodes
         if episodes < 1:
             raise RunError(f"Cannot evaluate {episodes} games. Ask for one or more.")
-        player = self._player(checkpoint, bool(greedy) if against else greedy, env_options)
-        return evaluate(*player, episodes, lineup=self._lineup(against))
+        return evaluate(episodes=episodes, **self._game(checkpoint, greedy, env_options, against))
 
     def screens(
         self,
@@ -141,8 +139,8 @@ class Run:
         """The colour frames of one game."""
         if most_steps < 1:
             raise RunError(f"Cannot show {most_steps} steps. Ask for one or more.")
-        player = self._player(checkpoint, bool(greedy) if against else greedy, env_options)
-        return screens(*player, most_steps, self._lineup(against))
+        game = self._game(checkpoint, greedy, env_options, against)
+        return screens(most_steps=most_steps, **game)
 
     def video(self, path: str | os.PathLike[str] | None = None, **options: Any) -> Video:
         """Records `screens(**options)` as an MP4 or a GIF, by default in the run's folder."""
@@ -168,9 +166,14 @@ class Run:
             raise RunError(f"The opponent must be the `policy()` of a run on {env.name}.")
         return [(0, against)]
 
-    def _player(
-        self, checkpoint: Which, greedy: bool | None, env_options: dict[str, Any] | None = None
-    ) -> tuple[Any, Act, Model, bool]:
+    def _game(
+        self,
+        checkpoint: Which,
+        greedy: bool | None,
+        env_options: dict[str, Any] | None,
+        against: Model | None,
+    ) -> dict[str, Any]:
+        """The arguments that scoring and showing a game share."""
         config = self.config
         if env_options:
             before = envs.describe(config.env, config.env_options).spec
@@ -178,8 +181,13 @@ class Run:
             if dataclasses.replace(after.spec, time_limit=before.time_limit) != before:
                 raise RunError(f"{env_options} changes what the agent sees or does. Leave it out.")
             config = dataclasses.replace(config, env_options=after.protocol)
-        greedy = config.eval.greedy if greedy is None else greedy
-        return config, self._algorithm.act, self.policy(checkpoint), greedy
+        return {
+            "config": config,
+            "act": self._algorithm.act,
+            "policy": self.policy(checkpoint),
+            "greedy": config.eval.greedy and against is None if greedy is None else greedy,
+            "lineup": self._lineup(against),
+        }
 
     def __repr__(self) -> str:
         summary = self.summary

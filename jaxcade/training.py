@@ -129,7 +129,7 @@ class Training:
         self._heed_signals()
         if self._clock.seconds - self._saved_at >= self._config.checkpoint.every_seconds:
             self._save()
-            self.journal.write_summary("running", league=getattr(state, "league", None))
+            self._summarize("running")
 
     def conclude(self) -> None:
         received, self._activity = self._request.received, "saving"
@@ -139,8 +139,7 @@ class Training:
         finished = reason == "total_steps"
         if self._unsaved or finished:
             self._save(final=finished)
-        league = getattr(self._state, "league", None)
-        self.journal.write_summary("finished" if finished else "stopped", reason, league)
+        self._summarize("finished" if finished else "stopped", reason)
         if finished:
             self._checkpoints.drop_history()
         self.run.plot().savefig(self.run.folder / "curve.png")
@@ -243,6 +242,9 @@ class Training:
         if self._scores_show_skill and not self._config.eval.episodes and recent is not None:
             self._checkpoints.offer_best(state.policy, recent, self.step)
         self._saved_at, self._unsaved = self._clock.seconds, False
+
+    def _summarize(self, status: str, reason: str | None = None) -> None:
+        self.journal.write_summary(status, reason, getattr(self._state, "league", None))
 
     def _status(self) -> Status:
         config = self._config
