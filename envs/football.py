@@ -5,6 +5,7 @@ import dataclasses
 import difflib
 import functools
 import io
+import math
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
-from envs.football_features import ACTIONS, features
+from envs.football_features import ACTIONS, features, to_goal
 from envs.interface import EnvError, Part
 from envs.protocol import checked_options
 from envs.spaces import Spaces
@@ -21,13 +22,14 @@ from envs.versus import Frame, Opponent, Position, best_legal
 
 PREFIX = "football:"
 OPPONENTS: tuple[str, ...] = ("bot", "random")
-PROTOCOL = {"opponent": "bot", "shaping": 0.0, "replays": None}
+PROTOCOL = {"opponent": "bot", "frame_skip": 1, "shaping": 0.0, "replays": None}
 TYPES = {
     "opponent": Literal[OPPONENTS],
+    "frame_skip": Annotated[int, Field(ge=1)],
     "shaping": Annotated[float, Field(ge=0, allow_inf_nan=False)],
     "replays": Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None,
 }
-ZONES = 10
+IDLE, ZONES = 0, 10
 
 
 @functools.cache
@@ -61,7 +63,7 @@ class _Match:
     """One engine. Each side sees itself attacking to the right."""
 
     def __init__(self, scenario: str, protocol: dict[str, Any], seed: int, sides: int) -> None:
-        self._sides, self._shaping = sides, protocol["shaping"]
+        self._sides, self._shaping, self._skip = sides, protocol["shaping"], protocol["frame_skip"]
         self._rng, self.over = np.random.default_rng(seed), True
         settings = {
             "level": scenario,
@@ -87,7 +89,11 @@ class _Match:
             self.raw, self.over, self._zones = self.engine.observation(), False, [0, 0]
         else:
             both = int(actions[0]), rotation.flip_single_action(int(actions[1]), self._config)
-            self.raw, goals, self.over, _ = self.engine.step(both[: self._sides])
+            for _ in range(self._skip):
+                self.raw, scored, self.over, _ = self.engine.step(both[: self._sides])
+                goals, both = goals + scored, (IDLE, IDLE)  # Under which a player keeps running.
+                if self.over:
+                    break
         views = [self.raw, rotation.flip_observation(self.raw, self._config)]
         score = np.array([goals, -goals], np.float32)
         bonus = np.zeros(2) if restart else np.array([*map(self._advance, (0, 1), views, score)])
@@ -100,7 +106,7 @@ class _Match:
 
         These are the paper's checkpoints: each pays once a game.
         """
-        distance, before = np.hypot(1 - view["ball"][0], view["ball"][1]), self._zones[side]
+        distance, before = to_goal(view), self._zones[side]
         reached = int((distance < np.linspace(0.99, 0.19, ZONES)).sum())
         held = ZONES if goals > 0 else reached if view["ball_owned_team"] == 0 else 0
         self._zones[side] = max(before, held)
@@ -112,7 +118,8 @@ class FootballGames:
         self._scenario, self._protocol, self._matches = scenario, protocol, list[_Match]()
         frame, duration = _probe(scenario)
         self.spaces = Spaces(spaces.Box(0, 1), spaces.Discrete(ACTIONS))  # Only for the actions.
-        self.spec = dataclasses.replace(self.spaces.spec(1, duration), frame=frame)
+        time_limit = math.ceil(duration / protocol["frame_skip"])
+        self.spec = dataclasses.replace(self.spaces.spec(1, time_limit), frame=frame)
 
     def start(self, seeds: list[int], threads: int, render: bool) -> None:
         self._seeds, self._threads = seeds, ThreadPoolExecutor(threads, "football")

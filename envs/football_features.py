@@ -7,9 +7,10 @@ import numpy as np
 from envs.versus import Frame
 
 ACTIONS, ROLES, GAME_MODES = 19, 10, 7
-KICKS, SLIDE = [9, 10, 11, 12], 16  # Three passes and the shot.
+PASSES, SHOT, SLIDE = [9, 10, 11], 12, 16
 SPRINT, DRIBBLE, STOP_RUNNING, STOP_SPRINT, STOP_DRIBBLE = 13, 17, 14, 15, 18
 REACH = 0.04  # Within this of a free ball, a kick is worth trying. The pitch is 2 long.
+RANGE = 0.4  # Within this of the goal, a shot is.
 SPEED = 50  # Brings the distance covered in one step near 1.
 
 
@@ -36,11 +37,18 @@ def features(raw: dict[str, Any]) -> Frame:
         [np.clip(raw["score"][0] - raw["score"][1], -3, 3) / 3, raw["steps_left"] / 3000],
     ]
     legal = np.ones(ACTIONS, bool)
-    legal[KICKS] = owner == 0 or raw["game_mode"] != 0 or (owner == -1 and distance < REACH)
+    at_ball, set_piece = owner == 0 or (owner == -1 and distance < REACH), raw["game_mode"] != 0
+    legal[PASSES] = set_piece or (at_ball and len(ours) > 1)
+    legal[SHOT] = set_piece or (at_ball and to_goal(raw) < RANGE)
     legal[[SLIDE, STOP_RUNNING]] = owner != 0, any(sticky[:8])
     legal[[SPRINT, STOP_SPRINT]] = not sticky[8], sticky[8]
     legal[[DRIBBLE, STOP_DRIBBLE]] = mine and not sticky[9], sticky[9]
     return ours, theirs, np.concatenate(situation, dtype=np.float32), legal
+
+
+def to_goal(raw: dict[str, Any]) -> float:
+    """The ball's distance from the goal that the agent attacks."""
+    return np.hypot(1 - raw["ball"][0], raw["ball"][1])
 
 
 def _team(raw: dict[str, Any], name: str, number: int, here: np.ndarray) -> np.ndarray:

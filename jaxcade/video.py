@@ -42,8 +42,9 @@ def screens(
 ) -> Iterator[np.ndarray]:
     """The screen after each step, until the game ends or has had `most_steps`."""
     step, drawn = config.total_steps, list[np.ndarray]()
-    on_board = envs.describe(config.env, config.env_options).family == "board"
-    held = STEPS_PER_SECOND if on_board else 1
+    env = envs.describe(config.env, config.env_options)
+    slowed = {"board": STEPS_PER_SECOND, "football_match": env.protocol.get("frame_skip")}
+    held = slowed.get(env.family) or 1
     with Collector(config, act, step=step, evaluation_envs=1, greedy=greedy, render=True) as player:
         while most_steps > 0 and not player.games:
             start = player.step

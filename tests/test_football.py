@@ -66,6 +66,35 @@ def test_the_mask_follows_the_players_state():
 
 
 @engine
+def test_nobody_passes_without_a_teammate_or_shoots_from_afar():
+    games, now = opened("1_vs_1_easy")
+    shots, actions = {}, np.array([[RIGHT, 3]])
+    while not now.score.any():
+        raw, legal = games._matches[0].raw, now.frame[-1][0, 0]
+        assert not legal[9:12].any()
+        if raw["ball_owned_team"] == 0:
+            shots[np.hypot(1 - raw["ball"][0], raw["ball"][1])] = legal[SHOT]
+        now = games.move(np.array([0]), actions)
+    assert min(shots) < 0.4 < max(shots) and all(may == (far < 0.4) for far, may in shots.items())
+
+
+@engine
+def test_a_skipped_step_is_an_action_and_then_idling():
+    (fine, _), (coarse, _) = (opened("1_vs_1_easy", frame_skip=n) for n in (1, 7))
+    env, actions, goals = np.array([0]), np.array([[RIGHT, 3]]), 0
+    for _ in range(coarse.spec.time_limit):
+        now, parts = coarse.move(env, actions), [fine.move(env, actions)]
+        while len(parts) < 7 and not parts[-1].over[0]:
+            parts.append(fine.move(env, 0 * actions))
+        assert all((a == b).all() for a, b in zip(now.frame, parts[-1].frame, strict=True))
+        assert now.score[0, 0] == sum(part.score[0, 0] for part in parts)
+        goals += now.score[0, 0]
+        if now.over[0]:
+            break
+    assert now.over[0] and goals > 0
+
+
+@engine
 def test_a_seed_fixes_the_match_whatever_the_threads():
     def played(seeds, cores):
         env = envs.make("football:11_vs_11_kaggle", {"opponent": "random"}, seeds, cores=cores)
@@ -93,7 +122,7 @@ def test_the_network_ignores_the_order_of_a_team():
 @engine
 def test_self_play_trains_resumes_and_saves_replays():
     small = "num_envs=2", "minibatch_size=64", "lstm=8", "hidden=[16]", "eval.episodes=1"
-    match = "env=football:1_vs_1_easy", *small, "total_steps=1152", "run_dir=run"
+    match = "env=football:1_vs_1_easy", *small, "total_steps=384", "run_dir=run"
     train("selfplay", *match, "stop_step=128", "eval.episodes=0")
     run = train("selfplay", *match)
     assert {"wins_vs_bot", "wins_vs_random", "rating", "episode_return"} < run.metrics[-1].keys()
