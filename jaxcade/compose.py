@@ -106,13 +106,14 @@ def _recipe_paths(config_type: type[RunConfig], pattern: str) -> list[Path]:
 
 def _preset(config_type: type[RunConfig], name: str, family: str) -> DictConfig:
     known = presets(config_type)
-    path = Path(name) if name.endswith((".yaml", ".yml")) else known.get(name.lower())
+    path = Path(name) if name.lower().endswith((".yaml", ".yml")) else known.get(name.lower())
     if path is None:
         raise RunError(
             f"{name_of(config_type)} has no preset {name!r}. "
             f"Use {' or '.join([*known, 'the path of a YAML file'])}."
         )
-    settings = _read(path)
+    if not (settings := _read(path)):
+        raise RunError(f"The preset {path} is empty. Give it lines of the form `key: value`.")
     families = settings.pop("families", None)
     families = [families] if isinstance(families, str) else families
     if families is not None and family not in (str(each).lower() for each in families):

@@ -36,10 +36,13 @@ def test_identity_follows_learning_settings_only():
 
 
 def test_a_preset_can_be_a_file_saved_on_windows():
-    Path("mine.yaml").write_bytes(
+    Path("mine.YAML").touch()
+    with pytest.raises(RunError, match="is empty"):
+        load_config("ppo", "preset=mine.YAML")
+    Path("mine.YAML").write_bytes(
         "# café\r\ngamma: 0.5\r\ntotal_steps: 2e6\r\neval.episodes: 3\r\n".encode("utf-8-sig")
     )
-    config = load_config("ppo", "preset=mine.yaml")
+    config = load_config("ppo", "preset=mine.YAML")
     assert (config.gamma, config.total_steps, config.eval.episodes) == (0.5, 2_000_000, 3)
 
 

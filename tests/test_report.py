@@ -17,6 +17,7 @@ from scipy import stats
 from experiments.keep import thinned
 from experiments.report import __main__ as report
 from experiments.report import results, statistics, tables
+from jaxcade import RunError
 
 
 def make_run(env, seed, score, algorithm="ppo", sticky=0.0, folder=None, summary=(), **settings):
@@ -167,3 +168,11 @@ def test_the_kept_results_redraw_beside_the_published_scores(monkeypatch, capsys
     monkeypatch.setattr(sys, "argv", ["report", words[0]])
     report.main()
     assert Path("report/curves_steps.png").read_bytes() != marked
+
+
+def test_published_scores_may_come_from_a_spreadsheet():
+    (path := Path("marks.csv")).write_text('Method ,Env,STEP,Score\n,,,\n"A, b", pong ,1e6,-2\n \n')
+    assert results.read_marks(path) == [("Pong", "A, b", 1e6, -2)]
+    path.write_text("")
+    with pytest.raises(RunError, match="env,method,step,score"):
+        results.read_marks(path)

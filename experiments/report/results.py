@@ -55,11 +55,13 @@ class Mark(NamedTuple):
 def read_marks(path: Path) -> list[Mark]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file, skipinitialspace=True))
+            lines = [[x.strip() for x in line] for line in csv.reader(file, skipinitialspace=True)]
+        header, *cells = filter(any, lines)
+        rows = [dict(zip(map(str.lower, header), each, strict=False)) for each in cells]
         return [
             Mark(_spelled(r["env"]), r["method"], float(r["step"]), float(r["score"])) for r in rows
         ]
-    except (OSError, KeyError, TypeError, ValueError, csv.Error) as error:
+    except (OSError, KeyError, ValueError, csv.Error) as error:
         raise RunError(
             f"Cannot read {path} ({error!r}). It must be UTF-8, with commas between the columns "
             "env,method,step,score and plain numbers in the last two."
