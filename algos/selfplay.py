@@ -40,7 +40,7 @@ class Config(ppo.Config):
     needs_two_players: ClassVar[bool] = True
 
     env: Text = "ConnectFour"
-    total_steps: Count = 5_000_000
+    total_steps: Count = 10_000_000
     num_envs: Count = 512
     rollout_steps: Count = 16
     network: TorsoName = "mlp"
@@ -52,6 +52,7 @@ class Config(ppo.Config):
     gae_lambda: Fraction = 0.8
     clip: Positive = 0.2
     value_clip: Positive | None = None
+    value_weight: Weight = 2.0
     entropy_weight: Weight = 0.25  # High, or self-play narrows to a few lines of play.
 
     matches: Count = 4  # Opponents drawn for each rollout, who share its new games.
@@ -60,7 +61,7 @@ class Config(ppo.Config):
     pool_size: Count = 16  # The most snapshots kept.
     payoff_decay: Rate = 0.9  # What the learner's past results are multiplied by, each rollout.
     snapshot_win_rate: Fraction = 0.7  # Take a snapshot on beating all the others this often,
-    snapshot_every_steps: Count = 400_000  # or this long after the last.
+    snapshot_every_steps: Count = 700_000  # or this long after the last.
 
     def check(self) -> None:
         super().check()

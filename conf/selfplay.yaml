@@ -1,6 +1,6 @@
 # Defaults by family of env, laid over those of `Config` in algos/selfplay.py.
 board:
-  eval: {episodes: 512, every_steps: 1_000_000, greedy: true}
+  eval: {episodes: 512, every_steps: 2_000_000, greedy: true}
   log: {every_steps: 50_000}
 
 football_match:
