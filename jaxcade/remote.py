@@ -1,5 +1,6 @@
 """Collectors and an evaluator as Ray actors. Ray queues their calls, and restarts the dead."""
 
+import copy
 import uuid
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -98,7 +99,7 @@ class Worker:
             self._algorithm.act,
             step=step,
             share=(self._signature[0], self._config.groups),
-            env_state=env_state,
+            env_state=copy.deepcopy(env_state),  # Ray's arrays are read-only.
             threads=1,
         )
         lineup = [(number, arrays and self._model(arrays)) for number, arrays in order.lineup]
