@@ -17,7 +17,7 @@ from algos import ppo
 from envs import Spec
 from jaxcade import Run, RunError
 from jaxcade.cli import main
-from jaxcade.collector import Game
+from jaxcade.collector import Episode
 from jaxcade.config import Count, Fraction, Positive, Rate, Text, Weight
 from jaxcade.model import Model
 from jaxcade.normalize import RewardScale
@@ -155,7 +155,7 @@ def draw_lineup(config: Config, league: League, rng: np.random.Generator) -> Lin
     ]
 
 
-def with_results(config: Config, league: League, games: list[Game]) -> League:
+def with_results(config: Config, league: League, games: list[Episode]) -> League:
     """Games against itself, or against a snapshot that has left the pool, do not count."""
     league = league.on_host()
     won, lost = league.points[LEARNER, :-1], league.points[:-1, LEARNER]

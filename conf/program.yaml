@@ -5,7 +5,7 @@ defaults:
 
 hydra:
   callbacks:
-    workers: {_target_: jaxcade.workers.Prepare}
+    workers: {_target_: jaxcade.launch.workers.Prepare}
   hydra_logging:
     root: {level: WARNING}
     loggers:

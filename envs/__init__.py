@@ -1,57 +1,29 @@
 """Names become batched environments behind one small interface, which hides EnvPool's quirks."""
 
-from types import ModuleType
-from typing import Any, NamedTuple
+import importlib
+from typing import Any
 
 import numpy as np
 
-from envs import board, football
-from envs.gym import PREFIX, GymEnv
-from envs.interface import Env, EnvError, Part, Spec, Step
-from envs.karpathy import KarpathyPong
-from envs.names import Task, find_task
-from envs.pool import AtariEnv, PoolEnv, ServingAtariEnv, UnlimitedEnv
-from envs.protocol import STICKY, evaluation_protocol, full_protocol
-from envs.spaces import Spaces
-from envs.versus import Games, Versus
+from envs.interface import Description, Env, EnvError, Part, Spec, Step
+from envs.names import FOOTBALL, GYMNASIUM, find_task
+from envs.protocol import STICKY
 
 __all__ = ["Description", "Env", "EnvError", "Part", "Spec", "Step", "describe", "make", "seeds"]
 
 CHEAP = ("classic", "toy_text", "board")  # Waking a second thread takes longer than stepping these.
 ASSEMBLED = ("atari", "football_match")  # Their observations are built here, not by the engine.
-NOT_ENVPOOLS = ("karpathy", "unseen_levels", "serve")
-
-
-class Description(NamedTuple):
-    name: str  # The canonical spelling.
-    family: str  # The kind of task, which picks an algorithm's defaults.
-    protocol: dict[str, Any]
-    spec: Spec
-    spaces: Spaces
-    traceable: bool  # `env.traced()` lets compiled code step it.
-    modules: tuple[ModuleType, ...] = ()  # The Python source behind it.
-    opponents: tuple[str, ...] = ()  # In a game for two: what `env_options.opponent` may be.
+PREFIXES = {GYMNASIUM: "gym", FOOTBALL: "football"}
 
 
 def implied_options(name: str) -> dict[str, Any]:
     """The options that a spelling brings, as `ALE/Pong-v5` brings sticky actions."""
-    envpools = not _is_python(name) and not _is_football(name)
-    return dict(STICKY) if envpools and find_task(name).sticky else {}
+    return dict(STICKY) if _backend(name) == "pool" and find_task(name).sticky else {}
 
 
 def describe(name: str, options: dict[str, Any]) -> Description:
     """Checks a name and its options, and says what they mean, without starting a batch of envs."""
-    if _is_python(name):
-        own = GymEnv(name, options)
-        family = "pixels" if own.spec.has_image else "toy_text" if own.spaces.tabular else "classic"
-        return Description(own.name, family, options, own.spec, own.spaces, False, own.modules)
-    if duel := _duel(name, options):
-        return duel[0]
-    task = find_task(name)
-    protocol = full_protocol(task, implied_options(name) | options)
-    env = _pool(task, protocol)
-    family = "pixels" if task.suite == "box2d" and env.spec.has_image else task.suite
-    return Description(task.name, family, protocol, env.spec, env.spaces, env.traceable)
+    return _open(name, options, evaluation=False)[0]
 
 
 def seeds(seed: int, count: int, *, evaluation: bool = False, step: int = 0) -> list[int]:
@@ -70,58 +42,19 @@ def make(
     render: bool = False,
 ) -> Env:
     """One env for each seed."""
-    if _is_python(name):
-        own = GymEnv(name, options)
-        own.start(seeds, render)
-        return own
-    if duel := _duel(name, options):
-        description, versus = duel
-        versus.start(seeds, _threads(description.family, cores, seeds), render)
-        return versus
-    task = find_task(name)
-    protocol = full_protocol(task, implied_options(name) | options)
-    env = _pool(task, evaluation_protocol(task, protocol) if evaluation else protocol)
-    env.start(seeds, _threads(task.suite, cores, seeds), render)
+    about, env = _open(name, options, evaluation)
+    env.start(seeds, 1 if about.family in CHEAP else min(cores, len(seeds)), render)
     return env
 
 
-def _threads(family: str, cores: int, seeds: list[int]) -> int:
-    return 1 if family in CHEAP else min(cores, len(seeds))
+def _open(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Description, Any]:
+    """Only the backend in use is imported, so the others are no part of a run's identity."""
+    backend = importlib.import_module(f"envs.{_backend(name)}")
+    about, env = backend.open_env(name, implied_options(name) | options, evaluation)
+    return about._replace(modules=(backend, *about.modules)), env
 
 
-def _duel(name: str, options: dict[str, Any]) -> tuple[Description, Versus] | None:
-    """A game for two, or None for any other."""
-    games: Games
-    if _is_football(name):
-        scenario = football.find_scenario(name)
-        protocol = football.full_protocol(scenario, options)
-        games, opponents = football.FootballGames(scenario, protocol), football.OPPONENTS
-        name, family = football.PREFIX + scenario, "football_match"
-        seat = "first" if scenario.startswith("academy") else "both"  # Drills are for the left.
-    elif (task := find_task(name)).suite == "board":
-        protocol = board.full_protocol(task, options)
-        games, opponents = board.BoardGames(task, protocol), board.opponents(task)
-        name, family, seat = task.name, task.suite, protocol["seat"]
-    else:
-        return None
-    about = Description(name, family, protocol, games.spec, games.spaces, False, (), opponents)
-    return about, Versus(games, seat)
-
-
-def _is_football(name: str) -> bool:
-    return name.lower().startswith(football.PREFIX)
-
-
-def _is_python(name: str) -> bool:
-    return name.lower().startswith(PREFIX)
-
-
-def _pool(task: Task, protocol: dict[str, Any]) -> PoolEnv:
-    options = {key: value for key, value in protocol.items() if key not in NOT_ENVPOOLS}
-    if protocol.get("karpathy"):
-        return KarpathyPong(task, options)
-    if "CliffWalking" in task.id:
-        return UnlimitedEnv(task, options)
-    if protocol.get("serve"):
-        return ServingAtariEnv(task, options)
-    return (AtariEnv if task.suite == "atari" else PoolEnv)(task, options)
+def _backend(name: str) -> str:
+    if backend := PREFIXES.get(name.partition(":")[0].lower() + ":"):
+        return backend
+    return "board" if find_task(name).suite == "board" else "pool"

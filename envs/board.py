@@ -6,22 +6,23 @@ import numpy as np
 from gymnasium import spaces
 
 from envs import lookahead
-from envs.names import Task
+from envs.interface import Description
+from envs.names import Task, find_task
 from envs.protocol import checked_options, envpool_spec
 from envs.spaces import Spaces
-from envs.versus import Frame, Opponent, Position, best_legal
+from envs.versus import Frame, Opponent, Position, Versus, best_legal
 
 MOST_MOVES = 1000  # Of one player. Every game ends by itself, well before.
 
 
-def opponents(task: Task) -> tuple[str, ...]:
-    return ("lookahead", "random") if lookahead.rule(task.name) else ("random",)
-
-
-def full_protocol(task: Task, options: dict[str, Any]) -> dict[str, Any]:
-    known = {"opponent": opponents(task)[0], "seat": "both"}
-    types = {"opponent": Literal[opponents(task)], "seat": Literal["both", "first", "second"]}
-    return known | checked_options(task.name, known, types, options)
+def open_env(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Description, Versus]:
+    task = find_task(name)
+    opponents = ("lookahead", "random") if lookahead.rule(task.name) else ("random",)
+    known = {"opponent": opponents[0], "seat": "both"}
+    types = {"opponent": Literal[opponents], "seat": Literal["both", "first", "second"]}
+    protocol = known | checked_options(task.name, known, types, options)
+    env = Versus(BoardGames(task, protocol), protocol["seat"])
+    return Description(task.name, "board", protocol, env.spec, env.spaces, opponents=opponents), env
 
 
 class BoardGames:

@@ -15,12 +15,12 @@ from gymnasium import spaces
 from pydantic import Field
 
 from envs.football_features import ACTIONS, features, to_goal
-from envs.interface import EnvError, Part
+from envs.interface import Description, EnvError, Part
+from envs.names import FOOTBALL
 from envs.protocol import checked_options
 from envs.spaces import Spaces
-from envs.versus import Frame, Opponent, Position, best_legal
+from envs.versus import Frame, Opponent, Position, Versus, best_legal
 
-PREFIX = "football:"
 OPPONENTS: tuple[str, ...] = ("bot", "random")
 PROTOCOL = {"opponent": "bot", "frame_skip": 1, "shaping": 0.0, "replays": None}
 TYPES = {
@@ -48,15 +48,20 @@ def _library() -> Any:
 def find_scenario(name: str) -> str:
     known = {each.lower(): each for each in _library().scenario_builder.all_scenarios()}
     known = {key: each for key, each in known.items() if not key.startswith("test")}
-    typed = name[len(PREFIX) :].lower().replace("-", "_")
+    typed = name[len(FOOTBALL) :].lower().replace("-", "_")
     if typed not in known:
         near = difflib.get_close_matches(typed, known, n=1, cutoff=0)[0]
-        raise EnvError(f"Unknown env {name!r}. Did you mean {PREFIX}{near}?")
+        raise EnvError(f"Unknown env {name!r}. Did you mean {FOOTBALL}{near}?")
     return known[typed]
 
 
-def full_protocol(scenario: str, options: dict[str, Any]) -> dict[str, Any]:
-    return PROTOCOL | checked_options(PREFIX + scenario, PROTOCOL, TYPES, options)
+def open_env(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Description, Versus]:
+    name = FOOTBALL + (scenario := find_scenario(name))
+    protocol = PROTOCOL | checked_options(name, PROTOCOL, TYPES, options)
+    seat = "first" if scenario.startswith("academy") else "both"  # Drills are for the left.
+    env = Versus(FootballGames(scenario, protocol), seat)
+    about = Description(name, "football_match", protocol, env.spec, env.spaces)
+    return about._replace(opponents=OPPONENTS), env
 
 
 class _Match:
@@ -77,7 +82,7 @@ class _Match:
         self._config = _library().config.Config(settings)
         scene = self.scene = self._config.ScenarioConfig()
         if scene.control_all_players and not scene.dynamic_player_selection:
-            raise EnvError(f"{scenario} wants an agent for each player. Try {PREFIX}5_vs_5.")
+            raise EnvError(f"{scenario} wants an agent for each player. Try {FOOTBALL}5_vs_5.")
         self.engine = _library().football_env_core.FootballEnvCore(self._config)
 
     def move(self, actions: Any) -> tuple[Any, ...]:

@@ -16,10 +16,10 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from envs.interface import EnvError, Spec, Step, opening_step, whole_game_step
+from envs.interface import Description, Env, EnvError, Spec, Step, opening_step, whole_game_step
+from envs.names import GYMNASIUM
 from envs.spaces import Spaces
 
-PREFIX = "gymnasium:"
 MODE = "vectorization_mode"  # The one option that is no keyword argument of the env.
 VECTORIZERS: dict[str, Any] = {
     "sync": gymnasium.vector.SyncVectorEnv,
@@ -28,7 +28,13 @@ VECTORIZERS: dict[str, Any] = {
 }
 
 
-class GymEnv:
+def open_env(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Description, "GymEnv"]:
+    env = GymEnv(name, options)
+    family = "pixels" if env.spec.has_image else "toy_text" if env.spaces.tabular else "classic"
+    return Description(env.name, family, options, env.spec, env.spaces, modules=env.modules), env
+
+
+class GymEnv(Env):
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         self._arguments = dict(options)
         mode = self._arguments.pop(MODE, "sync")
@@ -40,7 +46,7 @@ class GymEnv:
             self.spaces, self.spec, module = _probe(self._registered, self._arguments)
         self.modules: tuple[ModuleType, ...] = (module, *named)
 
-    def start(self, seeds: list[int], render: bool) -> None:
+    def start(self, seeds: list[int], threads: int, render: bool) -> None:
         self._seeds = seeds
         arguments = self._arguments | ({"render_mode": "rgb_array"} if render else {})
         with self._blamed("being made to draw" if render else "being made"):
@@ -119,7 +125,7 @@ def _make(registered: EnvSpec, arguments: dict[str, Any], owner: int) -> gymnasi
 
 def _find(name: str) -> tuple[str, EnvSpec, list[ModuleType]]:
     """The canonical name, which has the id's version, Gymnasium's entry, and the module named."""
-    module, _, env_id = name[len(PREFIX) :].rpartition(":")
+    module, _, env_id = name[len(GYMNASIUM) :].rpartition(":")
     if module:
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
@@ -140,7 +146,7 @@ def _find(name: str) -> tuple[str, EnvSpec, list[ModuleType]]:
             f"Gymnasium has no env {env_id!r}: {error} "
             "If a module of yours registers it, use env=gymnasium:module:ID."
         ) from None
-    canonical = PREFIX + ":".join(filter(None, (module, registered.id)))
+    canonical = GYMNASIUM + ":".join(filter(None, (module, registered.id)))
     return canonical, registered, [sys.modules[module]] if module else []
 
 

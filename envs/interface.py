@@ -1,6 +1,7 @@
 """What every batched environment looks like from outside."""
 
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -49,6 +50,17 @@ class Spec:
         return sum(int(np.prod(part.shape)) * np.dtype(part.dtype).itemsize for part in self.frame)
 
 
+class Description(NamedTuple):
+    name: str  # The canonical spelling.
+    family: str  # The kind of task, which picks an algorithm's defaults.
+    protocol: dict[str, Any]
+    spec: Spec
+    spaces: Any  # A `Spaces`, which translates observations and actions.
+    traceable: bool = False  # `env.traced()` lets compiled code step it.
+    modules: tuple[ModuleType, ...] = ()  # The Python source behind it.
+    opponents: tuple[str, ...] = ()  # In a game for two: what `env_options.opponent` may be.
+
+
 class Step(NamedTuple):
     """What one action led to, with a row for each env.
 
@@ -95,8 +107,10 @@ class Env(Protocol):
         """The first env's screen, as `[height, width, 3]` bytes, if it was made to render."""
 
     def state(self) -> Any:
-        """What must outlive the process, or None."""
+        """What must outlive the process, or None. EnvPool cannot save an emulator."""
+        return None
 
-    def load_state(self, state: Any) -> None: ...
+    def load_state(self, state: Any) -> None:
+        return None
 
     def close(self) -> None: ...

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from envs.interface import EnvError
 
+GYMNASIUM, FOOTBALL = "gymnasium:", "football:"  # How names outside EnvPool begin.
 SUITES = {
     "envpool.atari": "atari",
     "envpool.procgen": "procgen",

@@ -5,14 +5,14 @@ import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from gymnasium import spaces
 
-from envs.interface import EnvError, Spec, Step, opening_step, whole_game_step
-from envs.names import Task
-from envs.protocol import envpool_spec
+from envs.interface import Description, Env, EnvError, Spec, Step, opening_step, whole_game_step
+from envs.names import Task, find_task
+from envs.patching import replaced
+from envs.protocol import envpool_spec, evaluation_protocol, full_protocol
 from envs.spaces import Spaces
 
 # Gymnasium remarks on the float64 bounds that EnvPool gives to float32 spaces.
@@ -20,10 +20,26 @@ warnings.filterwarnings("ignore", ".*precision lowered by casting", UserWarning,
 
 FIRE = 1  # In the games that have it.
 
+NOT_ENVPOOLS = ("karpathy", "unseen_levels", "serve")
+
 TracedStep = Callable[[Any, Step, Any], tuple[Any, Step]]
 
 
-class PoolEnv:
+def open_env(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Description, "PoolEnv"]:
+    task = find_task(name)
+    protocol = full_protocol(task, options)
+    used = evaluation_protocol(task, protocol) if evaluation else protocol
+    kind = ServingAtariEnv if used.get("serve") else AtariEnv if task.suite == "atari" else PoolEnv
+    if used.get("karpathy"):
+        from envs.karpathy import KarpathyPong as kind
+    elif "CliffWalking" in task.id:
+        kind = UnlimitedEnv
+    env = kind(task, {key: value for key, value in used.items() if key not in NOT_ENVPOOLS})
+    family = "pixels" if task.suite == "box2d" and env.spec.has_image else task.suite
+    return Description(task.name, family, protocol, env.spec, env.spaces, env.traceable), env
+
+
+class PoolEnv(Env):
     """Any task whose episodes are whole games."""
 
     def __init__(self, task: Task, protocol: dict[str, Any]) -> None:
@@ -58,10 +74,8 @@ class PoolEnv:
         """A handle and `step(handle, last, action)`, which JAX can compile. Thread the handle."""
         from jax import ffi
 
-        # The handle orders the calls already, and a declared side effect would cost every call of
-        # the compiled function a slow path through Python.
         call = ffi.ffi_call
-        with patch.object(ffi, "ffi_call", lambda *a, has_side_effect, **k: call(*a, **k)):
+        with replaced(ffi, "ffi_call", lambda *a, has_side_effect, **k: call(*a, **k)):
             handle, _, _, step = self._pool.xla()
 
         def traced_step(handle: Any, last: Step, action: Any) -> tuple[Any, Step]:
@@ -96,12 +110,6 @@ class PoolEnv:
             return self._pool.render(0)[0]
         except RuntimeError as error:
             raise EnvError(f"EnvPool cannot draw {self._task.name} here: {error}") from None
-
-    def state(self) -> None:
-        """EnvPool cannot save an emulator."""
-
-    def load_state(self, state: Any) -> None:
-        """There is none."""
 
     def close(self) -> None:
         self._pool = None  # `close()` frees nothing; dropping the last reference does.

@@ -68,9 +68,8 @@ class Spaces:
         """For an observation from a user, which may have any form."""
         try:
             for path, shape in self._shapes.items():
-                if (
-                    given := np.shape(functools.reduce(operator.getitem, path, observation))
-                ) != shape:
+                given = np.shape(functools.reduce(operator.getitem, path, observation))
+                if given != shape:
                     raise ValueError(f"it has the shape {given}")
             return self.encode(observation, batched=False)
         except (IndexError, KeyError, TypeError, ValueError) as error:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from envs.interface import EnvError, Spec, Step, opening_step, whole_game_step
+from envs.interface import Env, EnvError, Spec, Step, opening_step, whole_game_step
 from envs.spaces import Spaces
 
 Frame = tuple[np.ndarray, ...]
@@ -49,7 +49,7 @@ def best_legal(rng: np.random.Generator, legal: np.ndarray, worth: Any = 0) -> n
     return np.where(legal, worth + rng.random(legal.shape), -np.inf).argmax(1)
 
 
-class Versus:
+class Versus(Env):
     """The agent changes seats after each game, unless `seat` is "first" or "second".
 
     A step's reward is all that the agent's seat gains until its next turn. Replace `opponent`
@@ -112,12 +112,6 @@ class Versus:
 
     def render(self) -> np.ndarray:
         return self._games.render()
-
-    def state(self) -> None:
-        """Games restart on a resume."""
-
-    def load_state(self, state: Any) -> None:
-        """There is none."""
 
     def close(self) -> None:
         self._games.close()

@@ -11,9 +11,10 @@ from omegaconf import OmegaConf
 from scipy import stats
 
 import envs
-from jaxcade import EnvError, RunError, load_run, video
-from jaxcade.compose import parse_overrides
-from jaxcade.run import VIDEO_STEPS
+from jaxcade import EnvError, RunError, load_run
+from jaxcade.collect import video
+from jaxcade.launch.compose import parse_overrides
+from jaxcade.runs.run import VIDEO_STEPS
 
 
 def summarize(scores: list[float]) -> str:

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxcade import RunError, load_run
-from jaxcade.files import write_text
-from jaxcade.metrics import Row
+from jaxcade.logs.metrics import Row
+from jaxcade.runs.files import write_text
 
 MOST_ROWS = 100
 OF_GAMES = ("episode_return", "episode_length")

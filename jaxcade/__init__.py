@@ -1,11 +1,24 @@
-"""What the algorithms share: configs, rollouts, returns, replay, runs and evaluation."""
+"""The toolbox that an algorithm imports. Its machinery lies in the packages below."""
 
-from envs import EnvError
-from jaxcade.compose import load_config
-from jaxcade.errors import RunError
-from jaxcade.machine import tune_host
-from jaxcade.run import Run, load_run
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from envs import EnvError
+    from jaxcade.launch.compose import load_config
+    from jaxcade.runs.run import Run, load_run
 
 __all__ = ["EnvError", "Run", "RunError", "load_config", "load_run"]
 
-tune_host()
+_HOMES = {"EnvError": "envs", "load_config": "jaxcade.launch.compose"}
+
+
+class RunError(Exception):
+    """A run cannot start or go on. The message names the cause and the remedy."""
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that commands which only read files need not load JAX."""
+    if name not in __all__:
+        raise AttributeError(f"module 'jaxcade' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES.get(name, "jaxcade.runs.run")), name)

@@ -19,16 +19,16 @@ from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 
 from envs import EnvError
-from jaxcade import workers
-from jaxcade.algorithm import find_algorithm, name_of
-from jaxcade.compose import CONF, compose, unreadable_override
+from jaxcade import RunError
 from jaxcade.config import RunConfig, flatten, to_dict
-from jaxcade.errors import RunError
-from jaxcade.folder import unwritable
-from jaxcade.progress import say
-from jaxcade.run import Run
-from jaxcade.signals import StopRequest
-from jaxcade.usage import usage
+from jaxcade.launch import workers
+from jaxcade.launch.algorithms import find_algorithm, name_of
+from jaxcade.launch.compose import CONF, compose, unreadable_override
+from jaxcade.launch.signals import StopRequest
+from jaxcade.launch.usage import usage
+from jaxcade.logs.progress import say
+from jaxcade.runs.folder import unwritable
+from jaxcade.runs.run import Run
 
 PRIMARY = {"defaults": ["program", "_self_"], "hydra": {"searchpath": ["pkg://experiments"]}}
 

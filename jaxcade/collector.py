@@ -13,21 +13,22 @@ from jax import Array
 import envs
 from envs.pool import PoolEnv
 from envs.versus import Versus
-from jaxcade import tape
+from jaxcade.collect.partial_rollout import Act, Outcomes, PartialRollout, blank, choose, finish
 from jaxcade.compilation import compiled, prepare_compiler, uncached
 from jaxcade.config import RunConfig
-from jaxcade.machine import cores
+from jaxcade.distributed.machine import cores
 from jaxcade.model import Model
 from jaxcade.rivals import Lineup, Rivals
 from jaxcade.rollout import Rollout
-from jaxcade.tape import Act, Tape
 
 OnStep = Callable[[], None]
 
 EVALUATION_ROLLOUT_STEPS = 16
 
 
-class Game(NamedTuple):
+class Episode(NamedTuple):
+    """A whole episode as it is scored, which on Atari spans all lives."""
+
     step: int  # The agent step at which it ended.
     env: int
     score: float
@@ -35,9 +36,10 @@ class Game(NamedTuple):
     opponent: int = 0  # Its number in the lineup, if there was one.
 
 
-class Order(NamedTuple):
-    """What a learner asks a collector for."""
+Game = Episode  # The name that algorithm files import.
 
+
+class Order(NamedTuple):
     policy: Model
     lineup: Lineup
     version: int  # The rollouts that the policy has learned from.
@@ -45,15 +47,15 @@ class Order(NamedTuple):
 
 class Played(NamedTuple):
     rollout: Rollout
-    games: list[Game]
+    episodes: list[Episode]
     version: int
 
 
 class Collector:
-    """`collect(policy)` gives the next rollout. Each game that ends is appended to `games`.
+    """`collect(policy)` gives the next rollout. Each episode that ends is appended to `games`.
 
     `share=(i, n)` plays only the i-th of n equal groups of the run's envs. With `evaluation_envs`
-    it plays whole games on that many envs that training never uses.
+    it plays whole episodes on that many envs that training never uses.
     """
 
     def __init__(
@@ -88,15 +90,15 @@ class Collector:
         )
         if env_state is not None:
             self.env.load_state(env_state)
-        self.spec, self.step, self.games = self.env.spec, step, list[Game]()
+        self.spec, self.step, self.games = self.env.spec, step, list[Episode]()
         self._stream = np.array([config.seed, 1 + evaluation + 2 * share[0]], np.uint32)
         self._rivals: Rivals | None = None
-        self._tape: Tape | None = None
-        self._totals = np.zeros((2, count))  # The length and score of each env's game so far.
+        self._partial: PartialRollout | None = None
+        self._totals = np.zeros((2, count))  # The length and score of each env's episode so far.
         self._scan: Callable[..., Any] | None = None
         if not evaluation and scans(config):
             self._handle, traced_step = cast(PoolEnv, self.env).traced()
-            self._scan = compiled(donate=("written",))(functools.partial(_scan, act, traced_step))
+            self._scan = compiled(donate=("part",))(functools.partial(_scan, act, traced_step))
 
     def collect(
         self, policy: Model, on_step: OnStep = lambda: None, lineup: Lineup = ()
@@ -105,68 +107,65 @@ class Collector:
 
         In a game for two, a `lineup` takes the place of the protocol's opponent.
         """
-        config, start, written = self._config, self.step, self._tape
+        rollout, episodes, _ = self.play(Order(policy, lineup, 0), on_step)
+        self.games += episodes
+        return rollout
+
+    def play(self, order: Order, on_step: OnStep = lambda: None) -> Played:
+        policy, lineup, version = order
+        config, start, part = self._config, self.step, self._partial
         if lineup:
             if not self._rivals:
                 seed = [*self._stream.tolist(), start]
                 self._rivals = Rivals(config, self._act, self._own, seed)
                 cast(Versus, self.env).opponent = self._rivals
             self._rivals.assign(policy, lineup)
-        if not written:
+        if not part:
             self._last: envs.Step = self.env.reset()
-            written = tape.blank(
+            part = blank(
                 config, self._act, self._steps, policy, self._last.frame, self._stream, start
             )
         play = self._play_compiled if self._scan else self._play_on_host
-        self._tape, rollout, outcomes = play(policy, written, on_step)
-        self._count(outcomes, start)
-        return rollout
+        self._partial, rollout, outcomes = play(policy, part, on_step)
+        return Played(rollout, self._ended(Outcomes(*outcomes.swapaxes(0, 1)), start), version)
 
-    def play(self, order: Order, on_step: OnStep = lambda: None) -> Played:
-        rollout = self.collect(order.policy, on_step, order.lineup)
-        games, self.games = self.games, []
-        return Played(rollout, games, order.version)
-
-    def _play_on_host(
-        self, policy: Model, written: Tape, on_step: OnStep
-    ) -> tuple[Tape, Rollout, np.ndarray]:
+    def _play_on_host(self, policy: Model, part: PartialRollout, on_step: OnStep) -> Any:
         config, last, steps = self._config, self._last, []
         for _ in range(self._steps):
-            written, action = tape.choose(
-                config, self._act, self._greedy, policy, written, last.frame, last.first
+            part, action = choose(
+                config, self._act, self._greedy, policy, part, last.frame, last.first
             )
             last = self.env.step(np.asarray(action))
             steps.append(_outcome(last) + ((self._rivals.numbers.copy(),) if self._rivals else ()))
             self.step += config.num_envs
             on_step()
         outcomes, self._last = np.array(steps, np.float32), last
-        return *tape.finish(config, written, last.frame, last.first, outcomes[:, :4]), outcomes
+        return *finish(config, part, last.frame, last.first, outcomes), outcomes
 
-    def _play_compiled(
-        self, policy: Model, written: Tape, on_step: OnStep
-    ) -> tuple[Tape, Rollout, np.ndarray]:
+    def _play_compiled(self, policy: Model, part: PartialRollout, on_step: OnStep) -> Any:
         assert self._scan
         # The code names this very pool, so no later run could use it.
-        with uncached() if self._tape is None else nullcontext():
-            self._handle, self._last, written, rollout, outcomes = self._scan(
-                self._config, policy, written, self._handle, self._last
+        with uncached() if self._partial is None else nullcontext():
+            self._handle, self._last, part, rollout, outcomes = self._scan(
+                self._config, policy, part, self._handle, self._last
             )
         outcomes = np.asarray(outcomes)  # Waits, so that the pool outlives the call.
         cast(PoolEnv, self.env).spaces.check(np.asarray(rollout.action))
         self.step += self._config.rollout_size
         on_step()
-        return written, rollout, outcomes
+        return part, rollout, outcomes
 
-    def _count(self, outcomes: np.ndarray, start: int) -> None:
-        totals = self._totals + outcomes[:, 3:5].cumsum(0, float)
-        counted, (rows, ended) = np.zeros(self._totals.shape), outcomes[:, 5].nonzero()
-        for row, env in zip(rows.tolist(), ended.tolist(), strict=True):
+    def _ended(self, outcomes: Outcomes, start: int) -> list[Episode]:
+        totals = self._totals + np.stack([outcomes.valid, outcomes.score], 1).cumsum(0, float)
+        counted, episodes = np.zeros(self._totals.shape), []
+        for row, env in np.argwhere(outcomes.game_over).tolist():
             length, score = (totals[row, :, env] - counted[:, env]).tolist()
             counted[:, env] = totals[row, :, env]
             step = start + (row + 1) * self._config.num_envs
-            opponent = int(outcomes[row, 6, env]) if self._rivals else 0
-            self.games.append(Game(step, self._own[env], score, int(length), opponent))
+            opponent = int(outcomes.opponent[row, env]) if self._rivals else 0
+            episodes.append(Episode(step, self._own[env], score, int(length), opponent))
         self._totals = totals[-1] - counted
+        return episodes
 
     def __enter__(self) -> Self:
         return self
@@ -185,6 +184,7 @@ def scans(config: RunConfig) -> bool:
 
 
 def _outcome(step: envs.Step) -> tuple[np.ndarray, ...]:
+    """One row of `Outcomes`."""
     return step.reward, step.terminated, step.truncated, step.valid, step.score, step.game_over
 
 
@@ -193,19 +193,19 @@ def _scan(
     traced_step: Callable[..., Any],
     config: RunConfig,
     policy: Model,
-    written: Tape,
+    part: PartialRollout,
     handle: Array,
     last: envs.Step,
 ) -> tuple[Any, ...]:
     """The host's loop as one `lax.scan`, through EnvPool's XLA interface."""
 
     def step(carry: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], Array]:
-        handle, last, written = carry
-        written, action = tape.choose(config, act, False, policy, written, last.frame, last.first)
+        handle, last, part = carry
+        part, action = choose(config, act, False, policy, part, last.frame, last.first)
         handle, last = traced_step(handle, last, action)
-        return (handle, last, written), jnp.array(_outcome(last), jnp.float32)
+        return (handle, last, part), jnp.array(_outcome(last), jnp.float32)
 
-    carry, outcomes = jax.lax.scan(step, (handle, last, written), length=config.rollout_steps)
-    handle, last, written = carry
-    finished = tape.finish(config, written, last.frame, last.first, outcomes[:, :4])
+    carry, outcomes = jax.lax.scan(step, (handle, last, part), length=config.rollout_steps)
+    handle, last, part = carry
+    finished = finish(config, part, last.frame, last.first, outcomes)
     return handle, last, *finished, outcomes

@@ -13,6 +13,8 @@ from typing import Any, TypeVar, cast
 import jax
 import platformdirs
 
+from jaxcade.distributed.machine import tune_host
+
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 DETERMINISTIC = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
@@ -83,4 +85,5 @@ def _count(event: str, duration_secs: float, **_: Any) -> None:
         _compile_seconds += duration_secs
 
 
+tune_host()
 jax.monitoring.register_event_duration_secs_listener(_count)

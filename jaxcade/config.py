@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
-from jaxcade.errors import RunError
+from jaxcade import RunError
 from networks.torsos import HIDDEN, ActivationName, TorsoName
 
 Count = Annotated[int, Field(ge=1, le=2 * 10**9)]  # Steps are counted in 32 bits on the device.

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from envs import Spec
-from jaxcade.errors import RunError
-from jaxcade.machine import free_memory, in_bytes
-from jaxcade.progress import say
+from jaxcade import RunError
+from jaxcade.distributed.machine import free_memory, in_bytes
+from jaxcade.logs.progress import say
 from jaxcade.rollout import Rollout
 
 BYTES_BESIDE_A_FRAME = 64  # Generous for a step's action, flags, priority and the like.

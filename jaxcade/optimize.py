@@ -10,10 +10,10 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxcade.errors import RunError
+from jaxcade import RunError
+from jaxcade.distributed.devices import AXIS
 from jaxcade.model import Model
 from jaxcade.normalize import masked_mean
-from jaxcade.parallel import AXIS
 
 Metrics = dict[str, Array]
 Loss = Callable[..., tuple[Array, Metrics]]  # Both with one value for each sample.

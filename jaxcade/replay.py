@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from envs import Spec
-from jaxcade import sum_tree
+from jaxcade import RunError, sum_tree
 from jaxcade.config import Count, Natural, Positive, RunConfig
-from jaxcade.errors import RunError
 from jaxcade.history import History, append, example_action, make_history
 from jaxcade.rollout import Observation, Rollout, observe
 

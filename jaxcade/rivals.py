@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from envs.versus import Frame
+from jaxcade.collect.partial_rollout import Act
 from jaxcade.compilation import compiled
 from jaxcade.config import RunConfig
 from jaxcade.model import Model
 from jaxcade.rollout import Recalled
-from jaxcade.tape import Act
 from networks.lstm import Past
 
 ITSELF = -1  # The number of the opponent that always has the agent's own weights.
@@ -37,10 +37,8 @@ class Rivals:
         playing = {n: model for n, model in self._models.items() if n in self.numbers}
         self._models = playing | {n: model or policy for n, model in [(ITSELF, None), *lineup]}
         self._next = np.array([n for n, _ in lineup])[self._envs % len(lineup)]
-        for shape in {
-            model.memory_shape for model in self._models.values()
-        } - self._memories.keys():
-            if shape:
+        for model in self._models.values():
+            if (shape := model.memory_shape) and shape not in self._memories:
                 self._memories[shape] = np.zeros((len(self._envs), *shape), np.float32)
 
     def __call__(self, envs: np.ndarray, frame: Frame, opening: np.ndarray) -> np.ndarray:
@@ -54,9 +52,8 @@ class Rivals:
             if shape := model.memory_shape:
                 seen = Recalled(seen, Past(self._memories[shape][envs[padded]], opening[padded]))
             seed = self._rng.integers(2**32, dtype=np.uint32)
-            answers.append(
-                (rows, shape, act_once(self._config, self._act, False, model, seen, seed))
-            )
+            answer = act_once(self._config, self._act, False, model, seen, seed)
+            answers.append((rows, shape, answer))
         actions = np.zeros(len(envs), int)
         for rows, shape, (action, *memory) in answers:  # Only now, so that a GPU has all the calls.
             actions[rows] = np.asarray(action)[: len(rows)]

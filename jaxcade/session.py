@@ -7,19 +7,19 @@ from typing import Any, cast
 import jax
 
 import envs
-from jaxcade import parallel
-from jaxcade.clock import Clock
+from jaxcade import RunError
+from jaxcade.collect.groups import require_rollout_fits
+from jaxcade.collect.partial_rollout import Act
 from jaxcade.compilation import prepare_compiler
-from jaxcade.compose import complete
 from jaxcade.config import RunConfig
-from jaxcade.errors import RunError
-from jaxcade.folder import claim, unwritable
-from jaxcade.follower import DONE, Dismissed, Follower
-from jaxcade.identity import identify
-from jaxcade.progress import say
-from jaxcade.signals import StopRequest
-from jaxcade.supply import require_rollout_fits
-from jaxcade.tape import Act
+from jaxcade.distributed import devices
+from jaxcade.distributed.processes import NothingToTrain, SecondaryTraining
+from jaxcade.launch.compose import complete
+from jaxcade.launch.signals import StopRequest
+from jaxcade.logs.clock import Clock
+from jaxcade.logs.progress import say
+from jaxcade.runs.folder import claim, unwritable
+from jaxcade.runs.identity import identify
 from jaxcade.training import Interrupted, Training
 
 
@@ -29,19 +29,18 @@ def open_training(
 ) -> Iterator[Training]:
     """A `loss` from outside the algorithm's file makes the run a variant, kept and named apart."""
     clock, config = Clock(), complete(config)
-    parallel.connect(config)
-    parallel.require_devices(config)
+    devices.connect(config)
     env = envs.describe(config.env, config.env_options)
     require_rollout_fits(config, env.spec)
     prepare_compiler()
     identity = identify(type(config), loss, env.modules)
     if identity.variant:
         jax.clear_caches()  # The loss may read a variable that has changed since it was compiled.
-    with StopRequest() as request, suppress(Dismissed), ExitStack() as stack:
+    with StopRequest() as request, suppress(NothingToTrain), ExitStack() as stack:
         if jax.process_index():
-            follower = Follower(config, act, env.spec, request)
-            with follower.resources:
-                yield cast(Training, follower)
+            secondary = SecondaryTraining(config, act, env.spec, request)
+            with secondary.resources:
+                yield cast(Training, secondary)
             return
         training = None
         try:
@@ -52,8 +51,8 @@ def open_training(
                     yield training
                 training.conclude()
         except BaseException as error:
-            if training is None or training.journal is None:
-                parallel.largest(DONE)  # The other processes are waiting to start.
+            if training is None or training.log is None:
+                devices.gather(None)  # The other processes are waiting to start.
                 if isinstance(error, OSError):
                     raise RunError(unwritable(error)) from None
                 raise

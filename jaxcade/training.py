@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,26 +10,27 @@ import jax
 import numpy as np
 
 from envs import EnvError, Spec
-from jaxcade import parallel, video
-from jaxcade.checkpoints import Checkpoints, NonFiniteError
-from jaxcade.clock import Clock
-from jaxcade.collector import Game
+from jaxcade import RunError
+from jaxcade.collect import video
+from jaxcade.collect.evaluation import Evaluator
+from jaxcade.collect.groups import EnvGroups, LocalGroups
+from jaxcade.collect.partial_rollout import Act
+from jaxcade.collector import Episode
 from jaxcade.config import RunConfig
-from jaxcade.errors import RunError
-from jaxcade.evaluation import examine
-from jaxcade.folder import unwritable
-from jaxcade.follower import Dismissed, all_go_on
-from jaxcade.identity import Identity, label
-from jaxcade.journal import Journal
+from jaxcade.distributed import devices
+from jaxcade.distributed.processes import NothingToTrain, all_go_on
+from jaxcade.distributed.ray_actors import RayGroups
+from jaxcade.launch.signals import StopRequest
+from jaxcade.logs.clock import Clock
+from jaxcade.logs.progress import Progress, Status, say
+from jaxcade.logs.run_log import RunLog
 from jaxcade.model import Model
-from jaxcade.progress import Progress, Status, say
-from jaxcade.remote import Actors
 from jaxcade.rivals import Lineup
 from jaxcade.rollout import Rollout
-from jaxcade.run import Run, load_run
-from jaxcade.signals import StopRequest
-from jaxcade.supply import Supply
-from jaxcade.tape import Act
+from jaxcade.runs.checkpoints import Checkpoints, NonFiniteError
+from jaxcade.runs.folder import unwritable
+from jaxcade.runs.identity import Identity, label
+from jaxcade.runs.run import Run, load_run
 
 StateT = TypeVar("StateT")
 
@@ -44,8 +44,8 @@ class Interrupted(Exception):
 class Training:
     """Call `restore` once. Then, while `unfinished()`, `collect`, learn and `record`."""
 
-    journal: Journal = None  # type: ignore[assignment]  # Both are made by `restore`.
-    _supply: Supply = None  # type: ignore[assignment]
+    log: RunLog = None  # type: ignore[assignment]  # Both are made by `restore`.
+    _groups: EnvGroups = None  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -60,16 +60,18 @@ class Training:
         self.run, self.resources = Run(folder), ExitStack()
         self._config, self._act, self._spec, self._identity = config, act, spec, identity
         self._request, self._clock, self._checkpoints = request, clock, Checkpoints(folder)
-        self._mesh, self._alone = parallel.mesh(config), jax.process_count() == 1
+        self._mesh, self._alone = devices.mesh(config), jax.process_count() == 1
         self._activity, self._unsaved = "compiling", False
-        self._examined: tuple[int, Model, Future[Any]] | None = None  # On Ray, and not yet back.
+        self._evaluated: tuple[int, Model] | None = (
+            None  # A step and policy whose score is awaited.
+        )
         self._scores_show_skill = not config.needs_two_players  # A league's stay near a draw.
-        self.games = list[Game]()  # Those that ended in the rollout not yet recorded.
+        self.games = list[Episode]()  # The episodes that ended in the rollout not yet recorded.
 
     @property
     def step(self) -> int:
         """Agent steps that the recorded state has learned from."""
-        return self.journal.step
+        return self.log.step
 
     def restore(self, init: Callable[[Any, Spec, jax.Array], StateT]) -> StateT:
         """The run's last checkpoint, or else `init(config, spec, key)`."""
@@ -80,7 +82,7 @@ class Training:
             raise RunError(f"This is a config of {name}. Give it to {name}.train.")
         if (folder / "summary.json").exists() and self.run.summary["status"] == "finished":
             say(f"This run has already finished.\n{self.run}")
-            raise Dismissed
+            raise NothingToTrain
         say(f"Training {label(*self._identity[:2])} on {config.env} in {folder}")
         self.resources.enter_context(Progress(self._status, f"{config.env}, seed {config.seed}"))
         key = jax.random.PRNGKey(config.seed)
@@ -91,40 +93,43 @@ class Training:
         elif config.init_from:
             source = Checkpoints(load_run(config.init_from).folder)
             state = state._replace(policy=source.load_policy(state.policy))
-        supply = Supply(config, self._act, step, saved and saved["env"])
-        self._supply = self.resources.enter_context(supply)
-        self.journal = Journal(config, folder, self._identity, self._clock, saved)
-        parallel.largest(0)
-        self._state, _ = parallel.replicate((state, np.int32(step)), self._mesh)
+        self._evaluator: Evaluator | RayGroups = Evaluator(config, self._act)
+        if config.collectors:
+            self._groups = self._evaluator = RayGroups(config, step, saved and saved["env"])
+        else:
+            self._groups = LocalGroups(config, self._act, step, saved and saved["env"])
+        self.resources.enter_context(self._groups)
+        self.log = RunLog(config, folder, self._identity, self._clock, saved)
+        devices.gather(step)  # The other processes are waiting to start.
+        self._state = devices.replicate(state, self._mesh)
         self._saved_at = self._clock.seconds
         return self._state
 
     def unfinished(self) -> bool:
         """Also evaluates and logs, if that is due."""
-        config, journal, step = self._config, self.journal, self.step
-        if self._examined and (self._examined[2].done() or self._stop_reason()):
-            self._hear_evaluator()
+        config, log, step = self._config, self.log, self.step
+        self._take_evaluation()
         every = config.eval.every_steps
-        due = every and step // every > journal.eval_step // every and not self._examined
+        due = every and step // every > log.eval_step // every and not self._evaluated
         last = self._stop_reason() and not self._evaluation_suffices()
-        if config.eval.episodes and (due or last) and journal.eval_step < step:
+        if config.eval.episodes and (due or last) and log.eval_step < step:
             self._evaluate()
         every = config.log.every_steps
-        if step // every > journal.log.step // every or journal.unlogged:
+        if step // every > log.metrics.step // every or log.unlogged:
             self._write_row()
         go_on = not self._stop_reason()
         return go_on if self._alone else all_go_on(self._request, go_on)
 
     def collect(self, policy: Model, lineup: Lineup = ()) -> Rollout:
-        rollout, self.games = self._supply.next(policy, self._heed_signals, lineup)
-        if self._supply.metrics:
-            self.journal.log.add(self._supply.metrics)
+        rollout, self.games = self._groups.next(policy, self._heed_signals, lineup)
+        if self._groups.metrics:
+            self.log.metrics.add(self._groups.metrics)
         return rollout
 
     def record(self, state: Any, metrics: Mapping[str, Any], activity: str = "") -> None:
         """Takes the newest state and what was measured on the way to it. Saves, if that is due."""
         self._state, self._activity, self._unsaved = state, activity, True
-        self.journal.add(self._supply.step, self.games, metrics)
+        self.log.add(self._groups.step, self.games, metrics)
         self.games = []
         self._heed_signals()
         if self._clock.seconds - self._saved_at >= self._config.checkpoint.every_seconds:
@@ -158,12 +163,12 @@ class Training:
             error = RunError(f"{unwritable(error)} The same command resumes the run.")
         status = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
         with suppress(OSError):  # The disk may be what failed.
-            self.journal.write_summary(status, str(error) or "SIGINT")
+            self.log.write_summary(status, str(error) or "SIGINT")
         return error
 
     def close(self) -> None:
-        if self.journal:
-            self.journal.close()
+        if self.log:
+            self.log.close()
         self._state = None
 
     def _heed_signals(self) -> None:
@@ -179,34 +184,30 @@ class Training:
             return "stop_step"
         if target is None:
             return None
-        trained = self._scores_show_skill and self.journal.scores.reached(target)
+        trained = self._scores_show_skill and self.log.scores.reached(target)
         return "stop_return" if trained or self._evaluation_suffices() else None
 
     def _evaluation_suffices(self) -> bool:
-        score, target = self.journal.eval_return, self._config.stop_return
+        score, target = self.log.eval_return, self._config.stop_return
         return score is not None and target is not None and score >= target
 
     def _local_state(self) -> Any:
-        return parallel.local(self._state) if self._mesh else self._state
+        return devices.local(self._state) if self._mesh else self._state
 
     def _evaluate(self) -> None:
-        """With collectors it runs beside training, which only waits for the last one."""
-        policy, crew = self._local_state().policy, self._supply.crew
-        self.journal.log.fetch()
+        """On Ray it runs beside training, which only waits for the last one."""
+        policy = self._local_state().policy
+        self.log.metrics.fetch()
         with self._evaluating():
-            if not isinstance(crew, Actors):
-                metrics = examine(self._config, self._act, policy, self._heed_signals)
-                return self._keep_evaluation(self.step, policy, metrics)
-            self._examined = self.step, jax.tree.map(np.array, policy), crew.examine(policy)
-        if self._stop_reason():
-            self._hear_evaluator()
+            self._evaluator.start(policy, self._heed_signals)
+        self._evaluated = self.step, jax.tree.map(np.array, policy)
+        self._take_evaluation()
 
-    def _hear_evaluator(self) -> None:
-        assert self._examined
-        (step, policy, future), self._examined = self._examined, None
-        with self._evaluating():
-            (metrics,) = self._supply.results([future], self._heed_signals)
-            self._keep_evaluation(step, policy, metrics)
+    def _take_evaluation(self) -> None:
+        if self._evaluated and (self._evaluator.done() or self._stop_reason()):
+            (step, policy), self._evaluated = self._evaluated, None
+            with self._evaluating():
+                self._keep_evaluation(step, policy, self._evaluator.result(self._heed_signals))
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -220,36 +221,39 @@ class Training:
 
     def _keep_evaluation(self, step: int, policy: Model, metrics: dict[str, float]) -> None:
         config = self._config
-        self.journal.add_evaluation(step, metrics)
+        self.log.add_evaluation(step, metrics)
         self._checkpoints.offer_best(policy, metrics["eval_return"], step)
         if config.eval.video:
             path = self.run.folder / "videos" / f"{step:010d}.mp4"
             try:
                 game = video.screens(config, self._act, policy, config.eval.greedy, VIDEO_STEPS)
-                self.journal.mirrors.video(video.write(path, game).path, self.step)
+                self.log.trackers.video(video.write(path, game).path, self.step)
             except (EnvError, RunError) as error:
                 say(f"Training goes on without a video. {error}")
 
     def _write_row(self) -> None:
-        if self.journal.log.step < self.step:
-            self.journal.write_row()
+        if self.log.metrics.step < self.step:
+            self.log.write_row()
             self._unsaved = True
 
     def _save(self, final: bool = False) -> None:
-        state, recent = self._local_state(), self.journal.scores.recent
-        notes = self.journal.state() | {"env": self._supply.env_state()}
+        state, recent = self._local_state(), self.log.scores.recent
+        notes = self.log.state() | {"env": self._groups.env_state()}
         self._checkpoints.save(state, notes, final=final)
         if self._scores_show_skill and not self._config.eval.episodes and recent is not None:
             self._checkpoints.offer_best(state.policy, recent, self.step)
         self._saved_at, self._unsaved = self._clock.seconds, False
 
     def _summarize(self, status: str, reason: str | None = None) -> None:
-        self.journal.write_summary(status, reason, getattr(self._state, "league", None))
+        """A field of the state that has a `summary()` adds it under its own name."""
+        fields = self._state._asdict().items()
+        extras = {name: value.summary() for name, value in fields if hasattr(value, "summary")}
+        self.log.write_summary(status, reason, **extras)
 
     def _status(self) -> Status:
         config = self._config
         target = min(config.total_steps, config.stop_step or config.total_steps)
-        if not self.journal:
+        if not self.log:
             return Status(0, target, None, None, self._activity)
-        step, score = self._supply.steps_played, self.journal.scores.recent
+        step, score = self._groups.steps_played, self.log.scores.recent
         return Status(step, target, self._clock.speed, score, self._activity)

@@ -5,11 +5,17 @@ gradient inside a loop. On a CPU, strides are therefore folded into the channels
 plain matrix products. The parameters are the same everywhere.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array, lax
+
+# `with plain_convolutions():` traces XLA's own form on a CPU too, as forward-mode derivatives need.
+_plain = jax.make_user_context(default_value=False)
+plain_convolutions = functools.partial(_plain, True)
 
 
 class Conv(nnx.Module):
@@ -32,7 +38,7 @@ class Conv(nnx.Module):
 
     def __call__(self, x: Array) -> Array:
         x = jnp.pad(x, ((0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)))
-        form = cpu_conv if jax.default_backend() == "cpu" else plain_conv
+        form = cpu_conv if jax.default_backend() == "cpu" and not _plain.value else plain_conv
         return form(x, self.kernel[...], self.stride) + self.bias[...]
 
 

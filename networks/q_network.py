@@ -58,9 +58,7 @@ class QNetwork(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.torso, self.atoms = torso, atoms
-        sizes = (
-            (actions * atoms, atoms) if dueling else (actions * atoms,)
-        )  # Advantage, then value.
+        sizes = (actions * atoms, atoms)[: 1 + dueling]  # Advantage, then value.
         self.hidden = nnx.List([NoisyLinear(torso.features, hidden, sigma, rngs) for _ in sizes])
         self.heads = nnx.List([NoisyLinear(hidden, size, sigma, rngs) for size in sizes])
 

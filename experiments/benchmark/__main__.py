@@ -19,8 +19,8 @@ from experiments.benchmark.meter import MARK
 from experiments.benchmark.works import ENDLESS, WORKS, Work
 from jaxcade import load_config
 from jaxcade.config import to_dict
-from jaxcade.machine import cores
-from jaxcade.provenance import provenance
+from jaxcade.distributed.machine import cores
+from jaxcade.runs.provenance import provenance
 
 Report = dict[str, float]
 COLUMNS = (

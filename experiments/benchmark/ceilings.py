@@ -5,16 +5,15 @@ import itertools
 import time
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import envs
-from jaxcade.algorithm import find_algorithm
-from jaxcade.machine import cores
-from networks import conv
+from jaxcade.distributed.machine import cores
+from jaxcade.launch.algorithms import policy_template
+from networks.conv import plain_convolutions
 
 SECONDS = 0.7
 MATRIX_SIDE = 2048
@@ -51,21 +50,15 @@ def matrix_rate(dtype: str) -> float:
 def operations_a_step(name: str, config: Any) -> float:
     """XLA's count for the network in its plain form, times the passes that one step pays for."""
     spec = envs.describe(config.env, config.env_options).spec
-    make = functools.partial(find_algorithm(name).make_policy, config, spec)
-    policy = jax.eval_shape(make, jax.random.PRNGKey(0))
+    policy = policy_template(config)
     observation = tuple(np.zeros((1, *shape), np.float32) for shape in spec.observation_shapes)
 
     def forward(params: Any, observation: Any) -> jax.Array:
-        model = policy.with_params(params)
-        model = jax.tree.map(
-            lambda x: jnp.ones(x.shape) if isinstance(x, jax.ShapeDtypeStruct) else x, model
-        )
-        extra = {"rainbow": [None], "ddpg": name == "ddpg" and [model(observation)]}.get(name)
-        return jnp.sum(
-            jnp.array([(x**2).sum() for x in jax.tree.leaves(model(observation, *(extra or [])))])
-        )
+        model = jax.tree.map(lambda x: jnp.ones(x.shape), policy).with_params(params)
+        extra = [None] if name == "rainbow" else [model(observation)] if name == "ddpg" else []
+        return jnp.array([(x**2).sum() for x in jax.tree.leaves(model(observation, *extra))]).sum()
 
-    with mock.patch.object(conv, "cpu_conv", conv.plain_conv):
+    with plain_convolutions():
         lowered = [
             jax.jit(f).lower(policy.params, observation) for f in (forward, jax.grad(forward))
         ]

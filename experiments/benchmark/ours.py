@@ -10,8 +10,8 @@ import jax
 from envs.pool import PoolEnv
 from experiments.benchmark.meter import Meter
 from jaxcade import load_config
-from jaxcade.algorithm import find_algorithm
 from jaxcade.collector import scans
+from jaxcade.launch.algorithms import find_algorithm
 from jaxcade.training import Training
 
 
@@ -40,15 +40,11 @@ def main(job: dict[str, Any]) -> None:
             learned = False
         return unfinished(training)
 
-    patches: dict[tuple[type, str], Any] = {
-        (Training, "record"): recording,
-        (Training, "unfinished"): going_on,
-    }
+    trainer: Any = Training
+    trainer.record, trainer.unfinished = recording, going_on
     if separable:
-        patches[Training, "collect"] = meter.timed("collecting", Training.collect)
-        patches[PoolEnv, "step"] = meter.timed("emulation", PoolEnv.step)
-    for (owner, attribute), function in patches.items():
-        setattr(owner, attribute, function)
+        trainer.collect = meter.timed("collecting", Training.collect)
+        PoolEnv.step = meter.timed("emulation", PoolEnv.step)  # type: ignore[method-assign]
     find_algorithm(name).train(config)
 
 

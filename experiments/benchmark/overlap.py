@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcade import load_config
+from jaxcade.collect.groups import LocalGroups
 from jaxcade.model import Model
-from jaxcade.supply import Supply
 
 ENVS, STEPS, ROLLOUTS = 4, 8, 5
 WAIT = 0.002  # Of emulation, and of inference, for each step of each env.
@@ -41,9 +41,9 @@ def cycle_seconds(settings: str) -> float:
     sizes = f"num_envs={ENVS}", f"rollout_steps={STEPS}", "minibatch_size=null"
     config = load_config("ppo", f"env=gymnasium:{__name__}:Waiting", *sizes, *settings.split())
     policy, times = Model({}, None, None, stack=1), []
-    with Supply(config, act) as supply:
+    with LocalGroups(config, act) as groups:
         for _ in range(ROLLOUTS + 1):
-            supply.next(policy)
+            groups.next(policy)
             times.append(time.perf_counter())
             time.sleep(WAIT * ENVS * STEPS)
     return float(np.median(np.diff(times)))

@@ -9,7 +9,7 @@ from pathlib import Path
 from experiments.report import figures, league, statistics, tables
 from experiments.report.results import Mark, Result, group, load, read_marks
 from jaxcade import RunError
-from jaxcade.files import write_text
+from jaxcade.runs.files import write_text
 
 MOST_PAIRS_DRAWN = 45  # Those of ten methods. The table holds them all.
 

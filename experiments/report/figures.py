@@ -65,12 +65,8 @@ def curves(
     for axes, (task, methods) in zip(panels, tasks.items(), strict=True):
         for method, curve in methods.items():
             positions = np.array(curve[x]) / (unit if x == "seconds" else 1)
-            _band(
-                axes,
-                positions,
-                Estimate(curve["mean"], curve["low"], curve["high"]),
-                styles[method],
-            )
+            estimate = Estimate(curve["mean"], curve["low"], curve["high"])
+            _band(axes, positions, estimate, styles[method])
         for mark in marks:
             if mark.task == task:
                 axes.plot(mark.step, mark.score, **hollow[mark.method])

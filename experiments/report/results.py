@@ -14,9 +14,9 @@ import numpy as np
 from envs.names import find_task
 from jaxcade import EnvError, RunError
 from jaxcade.config import RunConfig, flatten, operational_keys
-from jaxcade.folder import read_settings, read_summary
-from jaxcade.identity import label
-from jaxcade.metrics import read_rows
+from jaxcade.logs.metrics import read_rows
+from jaxcade.runs.folder import read_settings, read_summary
+from jaxcade.runs.identity import label
 
 KeyT = TypeVar("KeyT", bound=Hashable)
 

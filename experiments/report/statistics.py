@@ -99,10 +99,8 @@ def compare(results: list[Result]) -> Comparison | None:
         human = {r["game"]: (float(r["random"]), float(r["human"])) for r in csv.DictReader(file)}
     normalised = results[0].suite.startswith("Atari") and any(r.env in human for r in results)
     results = [r for r in results if r.env in human or not normalised]
-    cells, methods = (
-        group(results, lambda r: (r.method, r.task)),
-        sorted({r.method for r in results}),
-    )
+    cells = group(results, lambda r: (r.method, r.task))
+    methods = sorted({r.method for r in results})
     tasks = [t for t in sorted({r.task for r in results}) if all((m, t) in cells for m in methods)]
     if not tasks:
         return None

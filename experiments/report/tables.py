@@ -17,10 +17,8 @@ LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 def scores(results: list[Result]) -> Table:
     """A row for each task and a column for each method: mean ± deviation over seeds (seeds)."""
-    methods, cells = (
-        sorted({r.method for r in results}),
-        group(results, lambda r: (r.task, r.method)),
-    )
+    methods = sorted({r.method for r in results})
+    cells = group(results, lambda r: (r.task, r.method))
 
     def cell(runs: list[Result]) -> str:
         values = [run.score for run in runs]

@@ -1,0 +1,1 @@
+"""Playing envs: the rollout being written, groups and overlap, evaluation and video."""

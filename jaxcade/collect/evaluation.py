@@ -1,0 +1,71 @@
+"""Whole, unclipped episodes on envs and seeds that training never uses."""
+
+import dataclasses
+from statistics import fmean
+
+import envs
+from envs import EnvError
+from jaxcade.collect.partial_rollout import Act
+from jaxcade.collector import Collector, OnStep, Order
+from jaxcade.config import RunConfig
+from jaxcade.model import Model
+from jaxcade.rivals import Lineup
+
+MOST_ENVS = 16
+LONGEST_EPISODE = 100_000  # For envs without a time limit of their own.
+
+
+def evaluate(
+    config: RunConfig,
+    act: Act,
+    policy: Model,
+    greedy: bool,
+    episodes: int,
+    on_step: OnStep = lambda: None,
+    lineup: Lineup = (),
+) -> list[float]:
+    """The scores of whole episodes. The same policy and seed give the same ones.
+
+    Each env owes a fixed share of them: taking the first episodes to end would favour short ones.
+    """
+    count = min(episodes, MOST_ENVS)
+    quotas = [len(range(env, episodes, count)) for env in range(count)]
+    scores: list[list[float]] = [[] for _ in quotas]
+    # A sampled evaluation explores as training does at its end.
+    step = config.total_steps
+    with Collector(config, act, step=step, evaluation_envs=count, greedy=greedy) as collector:
+        longest = 2 * max(quotas) * (collector.spec.time_limit or LONGEST_EPISODE)
+        while any(len(played) < quota for played, quota in zip(scores, quotas, strict=True)):
+            if collector.step > step + longest * config.num_envs:
+                raise EnvError(
+                    f"A game of {config.env} does not end, so it cannot be scored. "
+                    "Set env_options.max_episode_steps, or eval.episodes=0."
+                )
+            for episode in collector.play(Order(policy, lineup, 0), on_step).episodes:
+                scores[episode.env].append(episode.score)
+    return [score for played, quota in zip(scores, quotas, strict=True) for score in played[:quota]]
+
+
+class Evaluator:
+    """A run's own evaluation, of one policy at a time. On Ray it goes on beside training."""
+
+    def __init__(self, config: RunConfig, act: Act) -> None:
+        self._config, self._act = config, act
+
+    def start(self, policy: Model, on_step: OnStep = lambda: None) -> None:
+        """In a game for two it plays every fixed opponent."""
+        config = self._config
+        how = self._act, policy, config.eval.greedy, config.eval.episodes, on_step
+        scores = evaluate(config, *how)
+        self._metrics = {"eval_return": fmean(scores)}
+        for name in envs.describe(config.env, config.env_options).opponents:
+            other = dataclasses.replace(config, env_options=config.env_options | {"opponent": name})
+            played = scores if other == config else evaluate(other, *how)
+            self._metrics[f"wins_vs_{name}"] = fmean(score > 0 for score in played)
+            self._metrics[f"losses_vs_{name}"] = fmean(score < 0 for score in played)
+
+    def done(self) -> bool:
+        return True
+
+    def result(self, on_step: OnStep = lambda: None) -> dict[str, float]:
+        return self._metrics

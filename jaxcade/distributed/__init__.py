@@ -1,0 +1,1 @@
+"""The machine, several devices, several processes, and Ray."""

@@ -1,0 +1,1 @@
+"""Finding an algorithm, composing its settings, and running the jobs of a sweep."""

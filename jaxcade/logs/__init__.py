@@ -1,0 +1,1 @@
+"""Metrics, scores, progress, the learning curve, W&B and TensorBoard."""

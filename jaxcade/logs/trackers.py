@@ -1,0 +1,110 @@
+"""Copies of the metrics for TensorBoard and W&B. Their failures never cost the run."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from jaxcade.config import RunConfig, experiment_id, to_dict
+from jaxcade.logs.metrics import Row
+from jaxcade.logs.progress import say
+from jaxcade.runs.identity import label
+
+
+class TensorBoard:
+    def __init__(self, config: RunConfig, folder: Path, summary: dict[str, Any]) -> None:
+        from tensorboardX import SummaryWriter
+
+        # Hides the events that a killed process wrote past its last checkpoint.
+        self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=summary["step"] + 1)
+
+    def log(self, row: Row) -> None:
+        for name in row.keys() - {"step"}:
+            self._writer.add_scalar(name, row[name], row["step"])
+
+    def close(self, summary: dict[str, Any]) -> None:
+        self._writer.close()
+
+
+class Wandb:
+    def __init__(self, config: RunConfig, folder: Path, summary: dict[str, Any]) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        online = config.wandb.mode == "online"
+        if online and not wandb.login(prompt=False):
+            raise RuntimeError("no API key; run `wandb login`, then sync or resume")
+        algorithm = label(summary["algorithm"], summary["variant"])
+        group = f"{algorithm}-{config.env}-{experiment_id(config)}"
+        self._run = wandb.init(
+            mode=config.wandb.mode,
+            project=config.wandb.project,
+            entity=config.wandb.entity,
+            dir=folder,
+            id=summary["id"],
+            resume="allow" if online else None,
+            group=group,
+            name=f"{group}-{folder.name}",
+            config=to_dict(config) | {"algorithm": algorithm},
+            reinit="create_new",
+            # The system monitor can query a cloud's metadata service.
+            settings=wandb.Settings(
+                silent=True,
+                console="off",
+                x_disable_stats=True,
+                x_disable_meta=True,
+                x_disable_machine_info=True,
+                x_save_requirements=False,
+            ),
+        )
+        # W&B's own step cannot go back, as ours does after a kill.
+        self._run.define_metric("*", step_metric="step")
+
+    def log(self, row: Row) -> None:
+        self._run.log(row)
+
+    def video(self, path: Path, step: int) -> None:
+        import wandb
+
+        self._run.log({"step": step, "video": wandb.Video(str(path), format="mp4")})
+
+    def close(self, summary: dict[str, Any]) -> None:
+        self._run.summary.update({key: summary[key] for key in ("status", "train_return")})
+        self._run.finish(exit_code=int(summary["status"] == "failed"))
+
+
+class Trackers:
+    """They start with the first row and on a thread of their own, as they take seconds to load."""
+
+    def __init__(self, config: RunConfig, folder: Path, summary: dict[str, Any]) -> None:
+        wanted = {TensorBoard: config.log.tensorboard, Wandb: config.wandb.mode != "disabled"}
+        self._kinds = [kind for kind, on in wanted.items() if on]
+        self._open: dict[type, Any] = {}
+        self._thread = ThreadPoolExecutor(1, "trackers")
+        self._arguments = config, folder, dict(summary)
+
+    def log(self, row: Row) -> None:
+        self._each(lambda tracker: tracker.log(row))
+
+    def video(self, path: Path, step: int) -> None:
+        self._each(
+            lambda tracker: tracker.video(path, step) if isinstance(tracker, Wandb) else None
+        )
+
+    def close(self, summary: dict[str, Any]) -> None:
+        self._each(lambda tracker: tracker.close(summary))
+        self._thread.shutdown()
+
+    def _each(self, action: Callable[[Any], object]) -> None:
+        def attempt() -> None:
+            for kind in list(self._kinds):
+                try:
+                    if kind not in self._open:
+                        self._open[kind] = kind(*self._arguments)
+                    action(self._open[kind])
+                except Exception as error:
+                    self._kinds.remove(kind)
+                    say(f"{kind.__name__} failed, and training goes on without it: {error}")
+
+        self._thread.submit(attempt)

@@ -1,0 +1,135 @@
+import importlib
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import envs
+from jaxcade import load_config
+from jaxcade.rollout import Rollout
+from jaxcade.runs import archive
+
+ROOT = Path(__file__).parents[2]
+QUIET = ("wandb.mode=disabled", "log.tensorboard=false")
+SMALL = ("xla_rollout=false", "hidden=[8]", "num_envs=2", "total_steps=512", "eval.episodes=0")
+REPLAY = ("rollout_steps=2", "learning_starts=32", "batch_size=8", "replay_capacity=100")
+TINY = {
+    "ppo": ("env=CartPole", "rollout_steps=16", "minibatch_size=16", "epochs=2"),
+    "ppg": (
+        *("env=CartPole", "rollout_steps=16", "minibatch_size=16", "epochs=1", "value_epochs=1"),
+        *("value_minibatch_size=16", "aux_minibatch_size=16", "phase_rollouts=4"),
+    ),
+    "rainbow": ("env=CartPole", *REPLAY, "target_every_steps=64"),
+    "ddpg": ("env=Pendulum", *REPLAY, "steps_per_update=4"),
+    "selfplay": (
+        *("env=TicTacToe", "rollout_steps=16", "minibatch_size=16", "optimizer=adam"),
+        *("pool_size=3", "snapshot_every_steps=96", "snapshot_win_rate=1"),
+    ),
+    "reinforce": ("env=CartPole", "rollout_steps=16", "episodes_per_update=2"),
+}
+FAMILIES = {
+    "atari": ["Pong"],
+    "classic": ["CartPole", "Pendulum"],
+    "toy_text": ["Taxi"],
+    "mujoco": ["Hopper"],
+    "box2d": ["LunarLander", "BipedalWalker"],
+    "pixels": ["CarRacing"],
+    "procgen": ["Starpilot"],
+    "board": ["TicTacToe"],
+    "football": ["academy_empty_goal_close"],
+}
+
+
+def algorithm(name):
+    return importlib.import_module(f"algos.{name}")
+
+
+def tiny(name, *overrides):
+    """Overrides for a run that takes a moment. Tests share them, and so share compiled code."""
+    return (*QUIET, *SMALL, *TINY[name], *overrides)
+
+
+def train(name, *overrides):
+    return algorithm(name).train(load_config(name, *QUIET, *overrides))
+
+
+def train_tiny(name, *overrides):
+    return train(name, *tiny(name, *overrides))
+
+
+def initial(name, *overrides):
+    config = load_config(name, *tiny(name, *overrides))
+    spec = envs.describe(config.env, config.env_options).spec
+    return config, algorithm(name).init(config, spec, jax.random.PRNGKey(0))
+
+
+def toy(env_id):
+    return f"env=gymnasium:toy_envs:{env_id}"
+
+
+def command(name, *arguments):
+    return [sys.executable, str(ROOT / "algos" / f"{name}.py"), *arguments]
+
+
+def run_command(name, *arguments):
+    return subprocess.run(command(name, *arguments), capture_output=True, text=True, timeout=300)
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def last_checkpoint(folder):
+    return archive.load(max(Path(folder).glob("checkpoints/state-*.npz")))
+
+
+def on_host(tree):
+    return jax.tree.map(np.array, tree)
+
+
+def same(a, b):
+    pairs = zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True)
+    return all(np.array_equal(x, y) for x, y in pairs)
+
+
+def assert_close(a, b, **tolerances):
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, **tolerances), a, b)
+
+
+def random_stream(rng, steps, num_envs, ending=0.3):
+    """Rows as an env with lives gives them, as a `Rollout` whose frames are unique numbers."""
+    shape = (steps, num_envs)
+    valid, age = np.ones(shape, bool), np.zeros((steps + 1, num_envs), np.int32)
+    terminated, truncated = np.zeros(shape, bool), np.zeros(shape, bool)
+    for t in range(steps):
+        if t:
+            valid[t] = ~(terminated[t - 1] | truncated[t - 1])
+        ends, cut, new_game = rng.random((3, num_envs)) < [[ending], [0.4], [0.5]]
+        terminated[t], truncated[t] = valid[t] & ends & ~cut, valid[t] & ends & cut
+        age[t + 1] = np.where(~valid[t] & (new_game | truncated[t - 1]), 0, age[t] + 1)
+    frames = np.arange(1, age.size + 1, dtype=np.float32).reshape(*age.shape, 1)
+    reward = np.float32(rng.normal(size=shape))  # Also in dummy rows, where it must be ignored.
+    action = rng.integers(0, 100, shape, np.int32)
+    return Rollout((frames,), age, action, (), reward, terminated, truncated, valid, np.int32(0))
+
+
+def window(stream, start, steps):
+    """Some rows of a stream. Its frames lack those before `start`, which a history has already."""
+    fields = jax.tree.map(lambda x: x[start : start + steps], stream._replace(step=None))
+    frames, age = jax.tree.map(lambda x: x[start : start + steps + 1], stream[:2])
+    return fields._replace(frames=frames, age=age, step=np.int32(start * age.shape[1]))
+
+
+def naive_stack(stream, row, env, stack):
+    frames = []
+    for t in range(row + 1):
+        frame = stream.frames[0][t, env, 0]
+        frames = [frame] * stack if stream.age[t, env] == 0 else [*frames[1:], frame]
+    return frames
