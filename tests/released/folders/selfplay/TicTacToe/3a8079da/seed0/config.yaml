@@ -1,0 +1,73 @@
+env: TicTacToe
+env_options:
+  opponent: lookahead
+  seat: both
+preset: null
+seed: 0
+total_steps: 512
+num_envs: 2
+rollout_steps: 16
+env_groups: 1
+collectors: 0
+overlap: 0
+gamma: 0.99
+init_from: null
+network: mlp
+width: 1.0
+hidden:
+- 8
+activation: relu
+normalize_observations: false
+dtype: float32
+stop_step: 256
+stop_return: null
+runs_root: runs
+run_dir: null
+resume: auto
+deterministic: false
+xla_rollout: false
+devices: 1
+ray_address: null
+distributed:
+  processes: 1
+  process_id: 0
+  coordinator: null
+eval:
+  episodes: 2
+  every_steps: 2000000
+  greedy: true
+  video: false
+checkpoint:
+  every_seconds: 120.0
+log:
+  every_steps: 128
+  tensorboard: false
+wandb:
+  mode: disabled
+  project: jaxcade
+  entity: null
+epochs: 2
+minibatch_size: 16
+learning_rate: 0.003
+anneal: true
+optimizer: adam
+optimizer_eps: 1.0e-05
+max_grad_norm: 0.5
+gae_lambda: 0.8
+clip: 0.2
+value_clip: null
+value_weight: 2.0
+entropy_weight: 0.25
+target_kl: null
+normalize_advantages: true
+normalize_rewards: false
+separate_critic: false
+lstm: 0
+sequence_steps: 16
+matches: 4
+self_play: 0.5
+pfsp_exponent: 2.0
+pool_size: 3
+payoff_decay: 0.9
+snapshot_win_rate: 1.0
+snapshot_every_steps: 96
