@@ -10,8 +10,8 @@ import optax
 from flax import nnx
 from jax import Array
 
-from envs import Spec
 from jaxcade import Run, replay, sum_tree
+from envs import Spec
 from jaxcade.cli import main
 from jaxcade.compilation import compiled
 from jaxcade.config import Count, Natural, Positive, Rate, Text, Weight

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcade import Run, RunError
 from algos import ppo
 from envs import Spec
-from jaxcade import Run, RunError
 from jaxcade.cli import main
 from jaxcade.compilation import compiled
 from jaxcade.config import Count, Fraction, Positive, Weight, require_divisible

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from envs import Spec
 from jaxcade import Run, RunError
+from envs import Spec
 from jaxcade.cli import main
 from jaxcade.compilation import compiled
 from jaxcade.config import Count, Fraction, Natural, Positive, RunConfig, Weight, require_divisible

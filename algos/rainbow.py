@@ -1,24 +1,26 @@
 """Rainbow (Hessel et al., 2018). The defaults are the paper's, and each part can be switched off.
 
 The parts: double Q-learning, dueling streams, noisy nets, a distribution of returns (C51), n-step
-returns (`n_steps=1` is off) and prioritised replay.
+returns (`n_steps=1` is off) and prioritised replay. `quantiles` and `munchausen` add two parts of
+Beyond the Rainbow (Clark et al., 2025), which is `preset=btr`.
 """
 
 import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
 from jax import Array
 
-from envs import Spec
 from jaxcade import Run, RunError, replay, sum_tree
+from envs import Spec
 from jaxcade.cli import main
 from jaxcade.compilation import compiled
-from jaxcade.config import Count, Fraction, Positive, Rate
+from jaxcade.config import Count, Fraction, Natural, Positive, Rate
 from jaxcade.history import History, announce_size
 from jaxcade.model import Model, make_model, make_torso
 from jaxcade.optimize import (
@@ -26,11 +28,18 @@ from jaxcade.optimize import (
     Metrics,
     OptimizerName,
     apply_gradient,
+    average,
     gradient,
     linear,
     make_optimizer,
 )
-from jaxcade.returns import ReturnRange, no_return_range, widen_return_range
+from jaxcade.returns import (
+    ReturnRange,
+    munchausen,
+    no_return_range,
+    quantile_loss,
+    widen_return_range,
+)
 from jaxcade.rollout import Observation, Rollout
 from jaxcade.session import open_training
 from networks.q_network import QNetwork
@@ -62,14 +71,25 @@ class Config(replay.ReplayConfig):
     priority_exponent: Fraction = 0.5
     importance_exponent: Fraction = 0.4  # At the start; it rises to 1 at total_steps.
 
+    quantiles: Natural = 0  # Learn this many quantiles at random fractions (IQN), instead of atoms.
+    munchausen: Fraction = 0.0  # The share of log pi(a|s) that joins the reward; 0 is off.
+    munchausen_temperature: Positive = 0.03  # Of the softmax policy in Munchausen's target.
+
+    epsilon_with_noise: bool = False  # Explore by epsilon as well as by noise.
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.01
     epsilon_steps: Count = 62_500  # The length of a linear decay; an exponential's time constant.
     epsilon_decay: Literal["linear", "exponential"] = "linear"
     epsilon_greedy: Fraction = 0.001  # In greedy evaluation, to break out of loops.
 
+    @property
+    def categorical(self) -> bool:
+        return self.distributional and not self.quantiles
+
     def check(self) -> None:
         super().check()
+        if self.quantiles and not self.distributional:
+            raise RunError("Quantiles are a distribution. Set quantiles=0 or distributional=true.")
         if self.atoms < 2 or (self.support and self.support[0] >= self.support[1]):
             raise RunError("A distribution needs atoms=2 or more, and support=[low,high].")
         if not self.hidden_sizes:
@@ -90,7 +110,8 @@ class State(NamedTuple):
 class Batch(NamedTuple):
     observation: Observation
     action: Array
-    target: Array  # [batch, atoms] probabilities, or [batch, 1] values.
+    target: Array  # [batch, atoms] probabilities, or [batch, quantiles or 1] values.
+    fractions: Array | None = None  # [batch, quantiles]: which quantiles to learn.
 
 
 def make_policy(config: Config, spec: Spec, key: Array) -> Model:
@@ -99,10 +120,11 @@ def make_policy(config: Config, spec: Spec, key: Array) -> Model:
         make_torso(config, spec, rngs, shared, FAN_IN),
         hidden=widen(last, config.width),
         actions=spec.actions,
-        atoms=config.atoms if config.distributional else 1,
+        atoms=config.atoms if config.categorical else config.quantiles or 1,
         dueling=config.dueling,
         sigma=config.noise_sigma if config.noisy else None,
         rngs=rngs,
+        implicit=bool(config.quantiles),
     )
     return make_model(config, spec, network)
 
@@ -125,11 +147,19 @@ def _init(config: Config, spec: Spec, key: Array) -> State:
     return State(policy, policy.params, opt_state, history, priorities, jnp.ones(()), returns, key)
 
 
+def action_values(config: Config, output: Array, atoms: Array) -> Array:
+    """Q [batch, actions], the mean of each distribution."""
+    return (jax.nn.softmax(output) * atoms).sum(-1) if config.categorical else output.mean(-1)
+
+
 def best_action(config: Config, output: Array) -> Array:
     """Atoms are evenly spaced, so their numbers rank actions as their values would."""
-    if config.distributional:
-        return (jax.nn.softmax(output) * jnp.arange(config.atoms)).sum(-1).argmax(-1)
-    return output[..., 0].argmax(-1)
+    return action_values(config, output, jnp.arange(config.atoms)).argmax(-1)
+
+
+def random_fractions(config: Config, key: Array) -> Array | None:
+    shape = config.batch_size, config.quantiles
+    return jax.random.uniform(jax.random.fold_in(key, 1), shape) if config.quantiles else None
 
 
 def epsilon(config: Config, step: Array) -> Array:
@@ -144,8 +174,9 @@ def act(
 ) -> tuple[Array, tuple[()]]:
     output = policy(observation, None if greedy else key)
     best = best_action(config, output)
-    if config.noisy and not greedy:
+    if config.noisy and not (greedy or config.epsilon_with_noise):
         return best, ()
+    key = jax.random.fold_in(key, 1) if config.epsilon_with_noise else key  # Apart from the noise.
     chance, choice = jax.random.uniform(key, (2, len(best)))
     explore = chance < (config.epsilon_greedy if greedy else epsilon(config, step))
     return jnp.where(explore, (choice * output.shape[1]).astype(best.dtype), best), ()
@@ -161,23 +192,40 @@ def project(values: Array, probabilities: Array, atoms: Array) -> Array:
 def bellman_target(
     config: Config, state: State, steps: replay.Transitions, atoms: Array, keys: Array
 ) -> Array:
-    """R + gamma^n Z_target(s', argmax_a Q(s', a)), with Q the online network's if `double`."""
-    output = state.policy.with_params(state.target_params)(steps.next_observation, keys[0])
+    """R + gamma^n Z_target(s', argmax_a Q(s', a)), with Q the online network's if `double`.
+
+    Munchausen's target takes a softmax in place of the argmax, and adds two terms.
+    """
+    target = state.policy.with_params(state.target_params)
+    output = target(steps.next_observation, keys[0], random_fractions(config, keys[0]))
     chooser = state.policy(steps.next_observation, keys[1]) if config.double else output
-    chosen = output[jnp.arange(len(output)), best_action(config, chooser)]
-    reward, discount = steps.reward[:, None], steps.discount[:, None]
-    if config.distributional:
-        return project(reward + discount * atoms, jax.nn.softmax(chosen), atoms)
+    output, reward = jax.nn.softmax(output) if config.categorical else output, steps.reward
+    if config.munchausen:
+        q, next_q = (
+            action_values(config, x, atoms) for x in (state.policy(steps.observation), chooser)
+        )
+        pi, bonus, entropy = munchausen(
+            q, steps.action, next_q, config.munchausen, config.munchausen_temperature
+        )
+        chosen, reward = (pi[..., None] * output).sum(1), reward + bonus + steps.discount * entropy
+    else:
+        chosen = output[jnp.arange(len(output)), best_action(config, chooser)]
+    reward, discount = reward[:, None], steps.discount[:, None]
+    if config.categorical:
+        return project(reward + discount * atoms, chosen, atoms)
     return reward + discount * chosen
 
 
 def loss(config: Config, policy: Model, batch: Batch, key: Array) -> tuple[Array, Metrics]:
     """One value for each sample. Its "error" becomes the sample's priority."""
-    output = policy(batch.observation, key)
+    output = policy(batch.observation, key, batch.fractions)
     chosen = (output * jax.nn.one_hot(batch.action, output.shape[1])[..., None]).sum(1)
-    if config.distributional:
+    if config.categorical:
         cross_entropy = -(batch.target * jax.nn.log_softmax(chosen)).sum(-1)
         return cross_entropy, {"error": cross_entropy}
+    if batch.fractions is not None:
+        losses, error = quantile_loss(chosen, batch.fractions, batch.target)
+        return losses, {"error": error}
     error = (chosen - batch.target)[:, 0]
     return optax.huber_loss(error), {"error": abs(error)}
 
@@ -211,7 +259,7 @@ def update(config: Config, state: State, loss: Loss = loss) -> tuple[State, Metr
     # Importance weights (N P(i))^-beta, divided by the largest in the batch.
     beta = linear(config.importance_exponent, 1.0, step, config.total_steps)
     weight = (priority.min() / priority) ** beta / config.batch_size
-    batch = Batch(steps.observation, steps.action, target)
+    batch = Batch(steps.observation, steps.action, target, random_fractions(config, keys[4]))
     grads, each = gradient(
         functools.partial(loss, config, key=keys[4]), state.policy, batch, weight
     )
@@ -219,18 +267,19 @@ def update(config: Config, state: State, loss: Loss = loss) -> tuple[State, Metr
         optimizer(config), state.policy, state.opt_state, grads, config.learning_rate
     )
     state = state._replace(policy=policy, opt_state=opt_state, key=keys[0])
-    metrics = {
-        "loss": each["loss"].mean(),
-        "q": (target * atoms).sum(-1).mean() if config.distributional else target.mean(),
+    metrics = average(each, jnp.ones(config.batch_size, bool)) | {
+        "q": (target * atoms).sum(-1).mean() if config.categorical else target.mean(),
         "learning_rate": jnp.float32(config.learning_rate),
     }
     if config.prioritized:
+        chex.assert_equal_shape([each["error"], priority])
         priority = jnp.maximum(each["error"], SMALLEST_PRIORITY) ** config.priority_exponent
         state = state._replace(
             priorities=sum_tree.assign(state.priorities, index, priority),
             max_priority=jnp.maximum(state.max_priority, priority.max()),
         )
-    return state, metrics | ({} if config.noisy else {"epsilon": epsilon(config, step)})
+    by_epsilon = config.epsilon_with_noise or not config.noisy
+    return state, metrics | ({"epsilon": epsilon(config, step)} if by_epsilon else {})
 
 
 def train(config: Config, loss: Loss = loss) -> Run:

@@ -14,8 +14,8 @@ import optax
 from flax import nnx
 from jax import Array
 
-from envs import Spec
 from jaxcade import Run
+from envs import Spec
 from jaxcade.cli import main
 from jaxcade.compilation import compiled
 from jaxcade.config import Count, Positive, RunConfig, Weight
@@ -27,7 +27,10 @@ from jaxcade.optimize import (
     Metrics,
     OptimizerName,
     apply_gradient,
+    average,
     gradient,
+    gradient_norm,
+    is_divisible,
     linear,
     make_optimizer,
 )
@@ -36,7 +39,7 @@ from jaxcade.rollout import Observation, Rollout, observe
 from jaxcade.session import open_training
 from networks.actor_critic import ActorCritic
 
-PIECE = 512  # Steps differentiated at once. Their gradients are summed into one update.
+PIECE = 512  # Steps differentiated at once, if the loss treats each step by itself.
 UNLIMITED_MEMORY_STEPS = 10_000  # For envs without a time limit.
 
 
@@ -55,6 +58,11 @@ class Config(RunConfig):
     max_grad_norm: Positive | None = None  # Larger gradients are scaled down to this norm.
     restart_at_reward: bool = False  # A return ends with the next reward, like a point of Pong.
     memory_steps: Count | None = None  # Kept of each env; null: its share of an update's episodes.
+
+    @property
+    def lag(self) -> int:
+        """Also 0 with collectors, as nothing here corrects for a stale policy."""
+        return self.overlap or 0
 
 
 class Waiting(NamedTuple):
@@ -80,6 +88,7 @@ class Batch(NamedTuple):
     observation: Observation
     action: Array
     target: Array  # The return, in the units that `baseline` chooses.
+    valid: Any = None  # False where a step is repeated to fill the batch up.
 
 
 def make_policy(config: Config, spec: Spec, key: Array) -> Model:
@@ -172,8 +181,15 @@ def loss(config: Config, policy: Model, batch: Batch) -> tuple[Array, Metrics]:
     return total, metrics
 
 
-@compiled(static=("loss",), donate=("state",))
-def update(config: Config, state: State, loss: Loss = loss) -> tuple[State, Metrics]:
+def steps_at(state: State, target: Array, row: Array, env: Array) -> Batch:
+    observation = observe(state.history, row, env, state.policy.stack)
+    return Batch(observation, state.history.data[row, env], target[row, env], row >= 0)
+
+
+@compiled(static=("loss", "piece"), donate=("state",))
+def update(
+    config: Config, state: State, loss: Loss = loss, piece: int = PIECE
+) -> tuple[State, Metrics]:
     """One gradient step on the mean loss of all ready steps, however many they are."""
     history, (target, _, _, ready) = state.history, state.waiting
     returns, count = add_samples(state.returns, target, ready), ready.sum()
@@ -183,17 +199,16 @@ def update(config: Config, state: State, loss: Loss = loss) -> tuple[State, Metr
         target = (target - returns.mean) * jax.lax.rsqrt(returns.variance + 1e-8)
     rows, envs = jnp.nonzero(ready, size=ready.size)
 
-    def piece(number: Array | int) -> tuple[Any, Metrics]:
-        position = number * PIECE + jnp.arange(PIECE)
-        weight, row, env = (position < count) / count, rows[position], envs[position]
-        observation = observe(history, row, env, state.policy.stack)
-        batch = Batch(observation, history.data[row, env], target[row, env])
-        grads, each = gradient(functools.partial(loss, config), state.policy, batch, weight)
-        return grads, {name: (weight * values).sum() for name, values in each.items()}
+    def of_piece(number: Array | int) -> tuple[Any, Metrics]:
+        position = number * piece + jnp.arange(piece)
+        valid, row, env = position < count, rows[position % count], envs[position % count]
+        batch = steps_at(state, target, row, env)._replace(valid=valid)
+        grads, each = gradient(functools.partial(loss, config), state.policy, batch, valid / count)
+        return grads, optax.tree.scale(valid.sum() / count, average(each, valid))
 
-    nothing = optax.tree.zeros_like(jax.eval_shape(piece, 0))
+    nothing = optax.tree.zeros_like(jax.eval_shape(of_piece, 0))
     grads, metrics = jax.lax.fori_loop(
-        0, -(-count // PIECE), lambda number, total: optax.tree.add(total, piece(number)), nothing
+        0, -(-count // piece), lambda i, total: optax.tree.add(total, of_piece(i)), nothing
     )
     step = (history.written - config.rollout_steps) * config.num_envs
     final_rate = 0.0 if config.anneal else config.learning_rate
@@ -201,18 +216,24 @@ def update(config: Config, state: State, loss: Loss = loss) -> tuple[State, Metr
     policy, opt_state = apply_gradient(
         optimizer(config), state.policy, state.opt_state, grads, rate
     )
-    metrics |= {"learning_rate": rate, "grad_norm": optax.tree.norm(grads), "batch_steps": count}
+    metrics |= {"learning_rate": rate, "grad_norm": gradient_norm(policy, grads)}
     waiting, zero = state.waiting._replace(ready=jnp.zeros_like(ready)), jnp.int32(0)
     new_state = State(policy, opt_state, history, waiting, zero, zero, returns)
-    return new_state, metrics | {"forgotten_steps": state.forgotten}
+    return new_state, metrics | {"batch_steps": count, "forgotten_steps": state.forgotten}
 
 
 def train(config: Config, loss: Loss = loss) -> Run:
     with open_training(config, act, loss) as training:
         state = training.restore(init)
+        index = jax.ShapeDtypeStruct((2 * PIECE,), jnp.int32)
+        example = jax.eval_shape(steps_at, state, state.waiting.total, index, index)
+        divisible = is_divisible(functools.partial(loss, config), state.policy, example, 2)
         while training.unfinished():
             state, due = store(config, state, training.collect(state.policy))
-            state, metrics = update(config, state, loss) if due else (state, {})
+            metrics = Metrics()
+            if due:  # A loss that compares samples gets all at once, in one of a few sizes.
+                piece = PIECE if divisible else 2 ** int(state.waiting.ready.sum()).bit_length()
+                state, metrics = update(config, state, loss, piece)
             training.record(state, metrics)
     return training.run
 

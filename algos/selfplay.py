@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 from scipy import optimize, special
 
+from jaxcade import Run, RunError
 from algos import ppo
 from envs import Spec
-from jaxcade import Run, RunError
 from jaxcade.cli import main
 from jaxcade.collector import Episode
 from jaxcade.config import Count, Fraction, Positive, Rate, Text, Weight

@@ -6,6 +6,7 @@ defaults:
 hydra:
   callbacks:
     workers: {_target_: jaxcade.launch.workers.Prepare}
+    files: {_target_: jaxcade.launch.sweep.NoteFiles}
   hydra_logging:
     root: {level: WARNING}
     loggers:

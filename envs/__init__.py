@@ -1,6 +1,7 @@
 """Names become batched environments behind one small interface, which hides EnvPool's quirks."""
 
 import importlib
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,17 @@ def implied_options(name: str) -> dict[str, Any]:
 def describe(name: str, options: dict[str, Any]) -> Description:
     """Checks a name and its options, and says what they mean, without starting a batch of envs."""
     return _open(name, options, evaluation=False)[0]
+
+
+def user_module(name: str) -> str:
+    """The module that an env's name asks to import, if any."""
+    return name.partition(":")[2].rpartition(":")[0] if _is_python(name) else ""
+
+
+def modules_behind(name: str) -> list[ModuleType]:
+    """Like `describe(name, ...).modules`, without making an env."""
+    backend = importlib.import_module(f"envs.{_backend(name)}")
+    return [backend, *(backend.find(name)[2] if _is_python(name) else ())]
 
 
 def seeds(seed: int, count: int, *, evaluation: bool = False, step: int = 0) -> list[int]:
@@ -52,6 +64,10 @@ def _open(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Descrip
     backend = importlib.import_module(f"envs.{_backend(name)}")
     about, env = backend.open_env(name, implied_options(name) | options, evaluation)
     return about._replace(modules=(backend, *about.modules)), env
+
+
+def _is_python(name: str) -> bool:
+    return name.lower().startswith(GYMNASIUM)
 
 
 def _backend(name: str) -> str:

@@ -1,14 +1,12 @@
 """Any Gymnasium env behind the `Env` interface, vectorised by Gymnasium itself."""
 
 import functools
-import importlib
 import json
 import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +14,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
+from envs import user_module, user_modules
 from envs.interface import Description, Env, EnvError, Spec, Step, opening_step, whole_game_step
 from envs.names import GYMNASIUM
 from envs.spaces import Spaces
@@ -41,7 +40,7 @@ class GymEnv(Env):
         if mode not in tuple(VECTORIZERS):
             raise EnvError(f"env_options.{MODE} is sync or async, not {mode!r}.")
         self._vectorize = VECTORIZERS[mode]
-        self.name, self._registered, named = _find(name)
+        self.name, self._registered, named = find(name)
         with self._blamed("being made"):
             self.spaces, self.spec, module = _probe(self._registered, self._arguments)
         self.modules: tuple[ModuleType, ...] = (module, *named)
@@ -50,7 +49,9 @@ class GymEnv(Env):
         self._seeds = seeds
         arguments = self._arguments | ({"render_mode": "rgb_array"} if render else {})
         with self._blamed("being made to draw" if render else "being made"):
-            make = functools.partial(_make, self._registered, arguments, os.getpid())
+            # Another process can only find a user's module by the name that it was given.
+            entry = self.name if user_module(self.name) else self._registered
+            make = functools.partial(_make, entry, arguments, os.getpid())
             self._envs = self._vectorize([make] * len(seeds))
 
     def reset(self) -> Step:
@@ -117,26 +118,17 @@ class _Saveable(gymnasium.Wrapper):
         self.env.get_wrapper_attr("load_state_dict")(state)
 
 
-def _make(registered: EnvSpec, arguments: dict[str, Any], owner: int) -> gymnasium.Env:
+def _make(entry: EnvSpec | str, arguments: dict[str, Any], owner: int) -> gymnasium.Env:
     if owner != os.getpid():  # Ctrl-C reaches this process too, before the run has saved.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+    registered = find(entry)[1] if isinstance(entry, str) else entry
     return _Saveable(gymnasium.make(registered, **{"disable_env_checker": True, **arguments}))
 
 
-def _find(name: str) -> tuple[str, EnvSpec, list[ModuleType]]:
-    """The canonical name, which has the id's version, Gymnasium's entry, and the module named."""
+def find(name: str) -> tuple[str, EnvSpec, list[ModuleType]]:
+    """The canonical name, which has the id's version, Gymnasium's entry, and its source."""
     module, _, env_id = name[len(GYMNASIUM) :].rpartition(":")
-    if module:
-        if str(Path.cwd()) not in sys.path:
-            sys.path.append(str(Path.cwd()))
-        try:
-            importlib.import_module(module := module.removesuffix(".py").replace("/", "."))
-        except Exception as error:
-            absent = isinstance(error, ImportError) and f"{module}.".startswith(f"{error.name}.")
-            raise EnvError(
-                f"Cannot import {module} for env={name}: {error}. "
-                "It must be installed, or lie in the working folder."
-            ) from (None if absent else error)
+    modules = [user_modules.load(module, f"env={name}")] if module else []
     try:
         namespace, bare, version = parse_env_id(env_id)
         version = find_highest_version(namespace, bare) if version is None else version
@@ -146,8 +138,12 @@ def _find(name: str) -> tuple[str, EnvSpec, list[ModuleType]]:
             f"Gymnasium has no env {env_id!r}: {error} "
             "If a module of yours registers it, use env=gymnasium:module:ID."
         ) from None
-    canonical = GYMNASIUM + ":".join(filter(None, (module, registered.id)))
-    return canonical, registered, [sys.modules[module]] if module else []
+    canonical = GYMNASIUM + ":".join(filter(None, (user_modules.spelled(module), registered.id)))
+    if isinstance(entry := registered.entry_point, str):
+        modules.append(user_modules.load(entry.partition(":")[0], f"env={name}"))
+    elif home := sys.modules.get(getattr(entry, "__module__", "")):
+        modules.append(home)
+    return canonical, registered, modules
 
 
 _probed: dict[tuple[int, str], tuple[EnvSpec, tuple[Spaces, Spec, ModuleType]]] = {}

@@ -49,11 +49,11 @@ def system_libraries() -> Iterator[None]:
         raise
 
 
-def find_task(name: str) -> Task:
+def find_task(name: str, suggest: bool = True) -> Task:
     tasks = _tasks()
     if task := tasks.get(_plain(name)):
         return task
-    near = difflib.get_close_matches(_plain(name), tasks, n=8, cutoff=0.6)
+    near = difflib.get_close_matches(_plain(name), tasks if suggest else [], n=8, cutoff=0.6)
     near = near or sorted((each for each in tasks if each.startswith(_plain(name))), key=len)
     names = list(dict.fromkeys(tasks[spelling].name for spelling in near))[:3]
     hint = f"Did you mean {' or '.join(names)}?" if names else "Try Pong or CartPole."

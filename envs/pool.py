@@ -20,7 +20,7 @@ warnings.filterwarnings("ignore", ".*precision lowered by casting", UserWarning,
 
 FIRE = 1  # In the games that have it.
 
-NOT_ENVPOOLS = ("karpathy", "unseen_levels", "serve")
+NOT_ENVPOOLS = ("karpathy", "unseen_levels", "fire_after_lost_life", "serve")
 
 TracedStep = Callable[[Any, Step, Any], tuple[Any, Step]]
 

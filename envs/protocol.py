@@ -14,6 +14,7 @@ ATARI = {
     "reward_clip": True,
     "noop_max": 30,
     "use_fire_reset": True,
+    "fire_after_lost_life": True,  # In evaluation. By default it is on where training has it.
     "frame_skip": 4,
     "stack_num": 4,
     "full_action_space": False,
@@ -21,7 +22,30 @@ ATARI = {
     "img_width": 84,
     "gray_scale": True,
 }
+NO_FIRE = (  # The games whose action 1 is not FIRE, by ALE's minimal action sets.
+    *("Asterix", "Backgammon", "CrazyClimber", "Freeway", "Frogger", "JourneyEscape", "Koolaid"),
+    *("KungFuMaster", "LostLuggage", "MsPacman", "Pacman", "Skiing", "Surround", "Tutankham"),
+    "VideoCheckers",
+)
 STICKY = {"repeat_action_probability": 0.25}
+PROTOCOLS: dict[str, dict[str, Any]] = {  # Of Atari, by the name in `env_options.protocol`.
+    "default": {},
+    # Castro et al., 2018. EnvPool crashes without no-ops, and its least is one frame of them.
+    "dopamine": STICKY
+    | {
+        "episodic_life": False,
+        "noop_max": 1,
+        "use_fire_reset": False,
+        "fire_after_lost_life": False,
+    },
+}
+AGENTS_CHOICE = (
+    "img_height",
+    "img_width",
+    "gray_scale",
+    "stack_num",
+)  # No part of a protocol's name.
+ATARI_TIME_LIMIT = {"max_episode_steps": 27_000}
 RAW_FRAMES = {"img_height": 210, "img_width": 160, "gray_scale": True, "stack_num": 1}
 NO_LIMIT = 2**31 - 1
 ADDED_TIME_LIMIT = 200  # For tasks without one, where a poor policy would never end a game.
@@ -65,24 +89,44 @@ def _make_spec(task: Task, options: dict[str, Any]) -> Any:
 
 def full_protocol(task: Task, options: dict[str, Any]) -> dict[str, Any]:
     """The task's default protocol with `options` checked and laid over it."""
-    native = envpool_spec(task).config._asdict()
+    native, types = envpool_spec(task).config._asdict(), RANGES
     limit = native["max_episode_steps"]
     protocol = {"max_episode_steps": ADDED_TIME_LIMIT if limit == NO_LIMIT else limit}
     if task.suite == "atari":
-        protocol |= ATARI | (RAW_FRAMES if options.get("karpathy") else {})
+        name = str(options.get("protocol") or "default").lower()
+        if name not in PROTOCOLS:
+            raise EnvError(f"env_options.protocol is {' or '.join(PROTOCOLS)}, not {name!r}.")
+        options = {key: value for key, value in options.items() if key != "protocol"}
+        protocol |= ATARI | PROTOCOLS[name] | (RAW_FRAMES if options.get("karpathy") else {})
         if options.get("karpathy") and task.name != "Pong":
             raise EnvError(f"Karpathy's preprocessing is for Pong, not {task.name}. Use env=Pong.")
     elif task.suite == "procgen":
         # Procgen ends its games by itself and ignores a time limit.
         del native["max_episode_steps"]
         protocol = {"num_levels": 200 if "Easy" in task.id else 500, "start_level": 0}
+        if "Exploration" in task.id:  # This mode picks its one level, and aborts if given any.
+            protocol["num_levels"] = 0
+            types = RANGES | dict.fromkeys(("num_levels", "start_level"), Literal[0])
         protocol["unseen_levels"] = True  # For evaluation.
     known = {key: value for key, value in native.items() if key not in RESERVED} | protocol
     known |= {"karpathy": False} if task.name == "Pong" else {}
-    protocol |= checked_options(task.name, known, RANGES, options)
+    protocol |= checked_options(task.name, known, types, options)
+    if task.suite == "atari" and "fire_after_lost_life" not in options:
+        protocol["fire_after_lost_life"] = protocol["episodic_life"] and protocol["use_fire_reset"]
     if protocol.get("karpathy") and protocol | RAW_FRAMES != protocol:
         raise EnvError(f"env_options.karpathy needs the options {RAW_FRAMES}. Leave them alone.")
     return protocol
+
+
+def protocol_name(options: dict[str, Any]) -> str | None:
+    """The name of the Atari protocol that these options amount to, if any."""
+    for name, own in PROTOCOLS.items():
+        rules = ATARI | ATARI_TIME_LIMIT | own
+        if all(
+            x == rules.get(key, False) for key, x in options.items() if key not in AGENTS_CHOICE
+        ):
+            return name
+    return None
 
 
 def checked_options(
@@ -105,7 +149,8 @@ def checked_options(
 def evaluation_protocol(task: Task, protocol: dict[str, Any]) -> dict[str, Any]:
     """Whole games and, on Procgen, by default only levels that training never sees."""
     if task.suite == "atari":
-        serve = protocol["episodic_life"] and protocol["use_fire_reset"]
+        has_fire = protocol["full_action_space"] or task.id.removesuffix("-v5") not in NO_FIRE
+        serve = protocol["fire_after_lost_life"] and has_fire
         return protocol | {"episodic_life": False, "serve": serve}
     if task.suite == "procgen" and protocol["num_levels"] and protocol["unseen_levels"]:
         unseen = protocol["start_level"] + protocol["num_levels"]

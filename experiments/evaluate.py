@@ -1,18 +1,18 @@
 """Plays the agent of a run folder: scores it, records it, or shows it in a window."""
 
 import argparse
-import sys
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 from omegaconf import OmegaConf
-from scipy import stats
+from scipy import special
 
 import envs
-from jaxcade import EnvError, RunError, load_run
+from jaxcade import RunError, load_run
 from jaxcade.collect import video
+from jaxcade.launch.command import short_errors
 from jaxcade.launch.compose import parse_overrides
 from jaxcade.runs.run import VIDEO_STEPS
 
@@ -21,19 +21,17 @@ def summarize(scores: list[float]) -> str:
     text = f"Mean of {len(scores)} game(s): {fmean(scores):,.2f}"
     if len(scores) == 1:
         return text
-    margin = stats.t.ppf(0.975, len(scores) - 1) * stats.sem(scores)
+    margin = special.stdtrit(len(scores) - 1, 0.975) * stdev(scores) / len(scores) ** 0.5
     return f"{text} (95% t-interval {fmean(scores) - margin:,.2f} to {fmean(scores) + margin:,.2f})"
 
 
 def play(arguments: argparse.Namespace) -> None:
-    run = load_run(arguments.run_dir)
     for override in arguments.overrides:
         if "=" not in override:
             raise RunError(f"Name one run folder, not {arguments.run_dir} and {override}.")
-        if not override.startswith("env_options."):
-            raise RunError(f"Only env_options.KEY=VALUE can change after training, not {override}.")
     given: Any = OmegaConf.to_container(parse_overrides(arguments.overrides))
-    protocol = given.get("env_options", {})
+    protocol = given.pop("env_options", {})
+    run = load_run(arguments.run_dir, trust=arguments.trust, algorithm=arguments.algorithm, **given)
     if arguments.video:
         video.require_format(arguments.video)
     against = None if arguments.snapshot is None else run.policy(snapshot=arguments.snapshot)
@@ -64,7 +62,7 @@ def play(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m experiments.evaluate", description=__doc__)
+    parser = argparse.ArgumentParser(prog="jaxcade evaluate", description=__doc__)
     add = parser.add_argument
     add("run_dir")
     add("overrides", nargs="*", metavar="env_options.KEY=VALUE", help="another protocol")
@@ -75,10 +73,10 @@ def main() -> None:
     add("--video", type=Path, metavar="FILE", help="record one game as .mp4 or .gif")
     add("--window", action="store_true", help="watch one game live")
     add("--steps", type=int, default=VIDEO_STEPS, metavar="N", help="the most steps to show")
-    try:
+    add("--trust", action="store_true", help="import code that came with the run")
+    add("--algorithm", metavar="FILE", help="the run's algorithm, if it has moved")
+    with short_errors():
         play(parser.parse_intermixed_args())
-    except (RunError, EnvError) as error:
-        sys.exit(f"Error: {error}")
 
 
 if __name__ == "__main__":

@@ -10,30 +10,30 @@ from pathlib import Path
 import numpy as np
 
 from jaxcade import RunError, load_run
-from jaxcade.logs.metrics import Row
 from jaxcade.runs.files import write_text
+from jaxcade.runs.folder import OF_EPISODES, Row
 
 MOST_ROWS = 100
-OF_GAMES = ("episode_return", "episode_length")
 
 
 def thinned(rows: list[Row]) -> list[Row]:
-    """The last row of each stretch, with all the games of the stretch. Evaluations all stay."""
+    """The last row of each stretch, with all the episodes of the stretch. Evaluations all stay."""
     evenly = np.linspace(0, len(rows), MOST_ROWS + 1).round().astype(int)
     ends = sorted({*evenly, *(i + 1 for i, row in enumerate(rows) if "eval_return" in row)})
     kept = []
     for start, end in itertools.pairwise(ends):
         played = [row for row in rows[start:end] if row["episodes"]]
-        games = sum(row["episodes"] for row in played)
-        totals = {key: sum(row[key] * row["episodes"] for row in played) for key in OF_GAMES}
-        means = {key: total / games for key, total in totals.items() if games}
-        row = rows[end - 1] | {"episodes": games} | means
+        episodes = sum(row["episodes"] for row in played)
+        keys = [key for key in OF_EPISODES if all(key in row for row in played)]
+        totals = {key: sum(row[key] * row["episodes"] for row in played) for key in keys}
+        means = {key: total / episodes for key, total in totals.items() if episodes}
+        row = rows[end - 1] | {"episodes": episodes} | means
         kept.append({k: x if isinstance(x, int) else float(f"{x:.6g}") for k, x in row.items()})
     return kept
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m experiments.keep", description=__doc__)
+    parser = argparse.ArgumentParser(prog="jaxcade keep", description=__doc__)
     parser.add_argument("run_dir")
     parser.add_argument("out", type=Path, help="a new folder")
     arguments = parser.parse_args()

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 import envs
+from jaxcade import RunError
 from envs.pool import PoolEnv
 from envs.versus import Versus
 from jaxcade.collect.partial_rollout import Act, Outcomes, PartialRollout, blank, choose, finish
@@ -34,6 +35,7 @@ class Episode(NamedTuple):
     score: float
     length: int
     opponent: int = 0  # Its number in the lineup, if there was one.
+    truncated: bool = False  # It hit the time limit.
 
 
 Game = Episode  # The name that algorithm files import.
@@ -55,7 +57,8 @@ class Collector:
     """`collect(policy)` gives the next rollout. Each episode that ends is appended to `games`.
 
     `share=(i, n)` plays only the i-th of n equal groups of the run's envs. With `evaluation_envs`
-    it plays whole episodes on that many envs that training never uses.
+    it plays whole episodes on that many envs that training never uses, with other seeds in each
+    `evaluation_round`.
     """
 
     def __init__(
@@ -67,6 +70,7 @@ class Collector:
         share: tuple[int, int] = (0, 1),
         env_state: Any = None,
         evaluation_envs: int | None = None,
+        evaluation_round: int = 0,
         greedy: bool = False,
         render: bool = False,
         threads: int | None = None,
@@ -78,7 +82,10 @@ class Collector:
         count = evaluation_envs or config.num_envs // share[1]
         self._own = range(share[0] * count, (share[0] + 1) * count)
         seeds = envs.seeds(
-            config.seed, self._own.stop, evaluation=evaluation, step=0 if evaluation else step
+            config.seed,
+            self._own.stop,
+            evaluation=evaluation,
+            step=evaluation_round if evaluation else step,
         )
         self.env = envs.make(
             config.env,
@@ -91,7 +98,9 @@ class Collector:
         if env_state is not None:
             self.env.load_state(env_state)
         self.spec, self.step, self.games = self.env.spec, step, list[Episode]()
-        self._stream = np.array([config.seed, 1 + evaluation + 2 * share[0]], np.uint32)
+        self._stream = np.array(
+            [config.seed, 1 + evaluation + 2 * (share[0] + evaluation_round)], np.uint32
+        )
         self._rivals: Rivals | None = None
         self._partial: PartialRollout | None = None
         self._totals = np.zeros((2, count))  # The length and score of each env's episode so far.
@@ -125,9 +134,15 @@ class Collector:
             part = blank(
                 config, self._act, self._steps, policy, self._last.frame, self._stream, start
             )
+            self._require_actions(part.chosen[0].shape[1:])
         play = self._play_compiled if self._scan else self._play_on_host
         self._partial, rollout, outcomes = play(policy, part, on_step)
         return Played(rollout, self._ended(Outcomes(*outcomes.swapaxes(0, 1)), start), version)
+
+    def _require_actions(self, shape: tuple[int, ...]) -> None:
+        expected = (len(self._own), self.spec.actions)[: 1 + self.spec.continuous]
+        if shape != expected:
+            raise RunError(f"`act` gives actions of the shape {shape}. It must give {expected}.")
 
     def _play_on_host(self, policy: Model, part: PartialRollout, on_step: OnStep) -> Any:
         config, last, steps = self._config, self._last, []
@@ -163,7 +178,8 @@ class Collector:
             counted[:, env] = totals[row, :, env]
             step = start + (row + 1) * self._config.num_envs
             opponent = int(outcomes.opponent[row, env]) if self._rivals else 0
-            episodes.append(Episode(step, self._own[env], score, int(length), opponent))
+            cut = bool(outcomes.truncated[row, env])
+            episodes.append(Episode(step, self._own[env], score, int(length), opponent, cut))
         self._totals = totals[-1] - counted
         return episodes
 

@@ -5,14 +5,16 @@ import difflib
 import functools
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
-from jaxcade import RunError
-from networks.torsos import HIDDEN, ActivationName, TorsoName
+from jaxcade import RunError, flatten
+from networks.torsos import HIDDEN, HIDDEN_OF_OWN, ActivationName, TorsoName
 
 Count = Annotated[int, Field(ge=1, le=2 * 10**9)]  # Steps are counted in 32 bits on the device.
 Natural = Annotated[int, Field(ge=0, le=2**32 - 1)]
@@ -62,13 +64,21 @@ class Distributed:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """How a config was composed. A run is found again by this, after defaults have changed."""
+
+    typed: dict[str, Any]  # What the user gave, by dotted key.
+    composed: dict[str, Any]  # The learning settings that came of it.
+
+
+@dataclass(frozen=True)
 class RunConfig:
     """Each algorithm's `Config` adds its own settings to these."""
 
     __pydantic_config__ = ConfigDict(
         extra="forbid", allow_inf_nan=False, revalidate_instances="always"
     )
-    recipes: ClassVar[str]  # conf/<recipes>.yaml and conf/presets/<recipes>/ serve this config.
+    recipes: ClassVar[str] = ""  # conf/<recipes>.yaml and conf/presets/<recipes>/ serve a copy too.
     action_spaces: ClassVar[tuple[str, ...]] = ("discrete", "masked", "continuous")
     needs_two_players: ClassVar[bool] = False
 
@@ -85,10 +95,15 @@ class RunConfig:
     gamma: Fraction = 0.99  # The discount.
     init_from: Text | None = None  # A run folder whose last weights this run starts from.
 
-    network: TorsoName = "nature"
+    network: TorsoName = "nature"  # Or impala, efficient, teams, mlp, or my_module:MyTorso.
     width: Positive = 1.0  # Scales the channels and units of every layer.
     hidden: tuple[Count, ...] | None = None  # The dense layers; null means the network's own.
     activation: ActivationName = "relu"
+    layer_norm: bool = False  # After each dense layer and strided convolution of the torso.
+    spectral_norm: bool = (
+        False  # Of IMPALA's residual convolutions; in other CNNs, all but the first.
+    )
+    pool_to: Count | None = None  # Max-pool a CNN's output to this side, before the dense layers.
     normalize_observations: bool = False  # By their running mean and deviation.
     dtype: Literal["float32", "bfloat16"] = "float32"  # To compute in; parameters stay float32.
 
@@ -106,6 +121,9 @@ class RunConfig:
     checkpoint: Checkpoint = operational(default_factory=Checkpoint)
     log: Log = operational(default_factory=Log)
     wandb: Wandb = operational(default_factory=Wandb)
+    composed_from: Any = operational(
+        None, repr=False, compare=False
+    )  # An `Origin`, and no setting.
 
     def check(self) -> None:
         """Raises `RunError` if settings contradict each other."""
@@ -147,7 +165,7 @@ class RunConfig:
 
     @property
     def hidden_sizes(self) -> tuple[int, ...]:
-        return HIDDEN[self.network] if self.hidden is None else self.hidden
+        return HIDDEN.get(self.network, HIDDEN_OF_OWN) if self.hidden is None else self.hidden
 
     @functools.cached_property
     def for_compiler(self) -> Self:
@@ -164,21 +182,38 @@ def operational_keys(config: RunConfig) -> list[str]:
 
 def to_dict(config: RunConfig) -> dict[str, Any]:
     """Plain dicts and lists, as a YAML or JSON file gives them back."""
-    return json.loads(json.dumps(dataclasses.asdict(config)))
+
+    def name(kind: type) -> str:
+        at_home = kind.__module__ == type(config).__module__
+        return f"{home_of(kind) if at_home else kind.__module__}:{kind.__qualname__}"
+
+    settings = dataclasses.asdict(dataclasses.replace(config, composed_from=None))
+    del settings["composed_from"]
+    return json.loads(json.dumps(settings, default=name))
 
 
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Pairs of a dotted key and its value."""
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def home_of(kind: type) -> str:
+    """The name of a class's file, which is the same whether that is run or imported."""
+    return Path(getattr(sys.modules[kind.__module__], "__file__", "__main__")).stem
 
 
 def learning_settings(config: RunConfig) -> dict[str, Any]:
     ignored = operational_keys(config)
     return {key: value for key, value in to_dict(config).items() if key not in ignored}
+
+
+def command_of(config: RunConfig) -> dict[str, Any]:
+    """The learning settings that the user chose, but for the seed. The others are defaults."""
+    now = dict(flatten(learning_settings(config)))
+    origin, ignored = config.composed_from or Origin({}, {}), operational_keys(config)
+    chosen = {
+        key: None if value is None else now.get(key, value)
+        for key, value in origin.typed.items()
+        if key.partition(".")[0] not in ignored
+    }
+    chosen |= {key: x for key, x in now.items() if origin.composed.get(key, ...) != x}
+    chosen.pop("seed", None)
+    return chosen | {"env": config.env, "preset": config.preset}
 
 
 def experiment_id(config: RunConfig) -> str:
@@ -213,7 +248,7 @@ def _explain(config_type: type[RunConfig], problem: Mapping[str, Any]) -> str:
     if problem["type"] == "tuple_type":
         return f"{key}={problem['input']}: this takes a list, as in {key}=[{problem['input']}]."
     if problem["type"] != "unexpected_keyword_argument":
-        return f"{key}={problem['input']}: {problem['msg']}."
+        return f"{key}={problem['input']}: {problem['msg'].removeprefix('Value error, ')}."
     typed = next(flatten({key: problem["input"]}), (key,))[0]
     near = difflib.get_close_matches(typed, dict(flatten(to_dict(config_type()))), 1, cutoff=0.7)
     hint = f"Did you mean {near[0]}?" if near else f"See --help, or try env_options.{typed}."

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from envs import Spec
 from jaxcade import RunError
+from envs import Spec
 from jaxcade.distributed.machine import free_memory, in_bytes
 from jaxcade.logs.progress import say
 from jaxcade.rollout import Rollout

@@ -1,6 +1,7 @@
 """Gradients, optimiser steps and shuffled minibatches."""
 
-import re
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -12,61 +13,88 @@ from jax.flatten_util import ravel_pytree
 
 from jaxcade import RunError
 from jaxcade.distributed.devices import AXIS
-from jaxcade.model import Model
+from jaxcade.model import Model, hidden_weights
 from jaxcade.normalize import masked_mean
+from networks import dataflow
 
 Metrics = dict[str, Array]
-Loss = Callable[..., tuple[Array, Metrics]]  # Both with one value for each sample.
-OptimizerName = Literal["adam", "rmsprop", "muon"]
+Loss = Callable[..., tuple[Array, Metrics]]  # One value for each sample, and any metrics.
+OptimizerName = Literal["adam", "radam", "rmsprop", "muon"]
 CarryT = TypeVar("CarryT")
 
 CPU_PIECE = 32  # Images a CPU differentiates at once, so that their patches stay in its cache.
 
 
 def gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
-    """The gradient of sum(weight * loss(model, batch)), and each sample's metrics with its "loss".
+    """The gradient of sum(weight * loss(model, batch)), and the loss's metrics with its "loss".
 
-    If the model is replicated over several devices, each takes a share of the batch.
+    The loss sees the model in training mode, and the whole batch. Devices share a batch, and a CPU
+    takes images in pieces, only where `is_divisible` shows that this changes nothing. The entry of
+    a statistic, such as BatchNorm's running mean, is by how much `apply_gradient` lowers it.
     """
     mesh = jax.typeof(jax.tree.leaves(model.params)[0]).sharding.mesh
-    if mesh.size <= 1:
-        return _gradient(loss, model, batch, weight)
-    if (size := _sequences(batch)) % mesh.size:
+    if mesh.size > 1 and (size := _sequences(batch)) % mesh.size:
         raise RunError(f"{mesh.size} devices cannot share a batch of {size}. Change either number.")
+    if mesh.size <= 1 or not is_divisible(loss, model, batch, mesh.size):
+        return _gradient(loss, model, batch, weight)
 
     def share(model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
         mine = jax.lax.axis_index(AXIS)
-        part = jax.tree.map(lambda x: x.reshape(mesh.size, -1, *x.shape[1:])[mine], (batch, weight))
+        part = jax.tree.map(lambda x: x[mine], _split((batch, weight), mesh.size))
         grads, metrics = _gradient(loss, model, *part)
-        place = jnp.arange(mesh.size)[:, None] == mine
-        metrics = jax.tree.map(lambda x: jnp.where(place, x, 0).ravel(), metrics)
-        vector, unravel = ravel_pytree((grads, metrics))  # So that one exchange serves all.
+        placed = jax.tree.map(lambda x: jnp.zeros((mesh.size, *x.shape)).at[mine].set(x), metrics)
+        vector, unravel = ravel_pytree((grads, _joined(placed)))  # So that one exchange serves all.
         return unravel(jax.lax.psum(vector, AXIS))
 
     everywhere = {"mesh": mesh, "in_specs": jax.P(), "out_specs": jax.P(), "check_vma": False}
     return jax.shard_map(share, **everywhere)(model, batch, weight)
 
 
+def is_divisible(loss: Loss, model: Model, batch: Any, pieces: int) -> bool:
+    """Whether the loss and its metrics, sample by sample, are the same on pieces of the batch."""
+    return not model.structure.statistics and dataflow.keeps_samples_apart(
+        lambda batch: loss(model.in_training(model.params), batch), batch, pieces
+    )
+
+
 def _gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
-    def weighted(params: Any, batch: Any, weight: Array) -> tuple[Array, Metrics]:
-        losses, metrics = loss(model.with_params(params), batch)
-        return (weight * losses).sum(), {"loss": losses, **metrics}
+    def weighted(params: Any, batch: Any, weight: Array) -> tuple[Array, tuple[Metrics, Any]]:
+        learner = model.in_training(params)
+        losses, metrics = _checked(loss(learner, batch), weight.shape)
+        return (weight * losses).sum(), (metrics, learner.training and learner.training.params)
+
+    def of_piece(piece: tuple[Any, Array]) -> tuple[Any, Metrics]:
+        grads, (metrics, moved) = jax.grad(weighted, has_aux=True)(model.params, *piece)
+        changes = optax.tree.sub(model.params, moved) if moved else grads
+        return model.structure.choose(grads, statistics=changes), metrics
 
     def add_piece(total: Any, piece: tuple[Any, Array]) -> tuple[Any, Metrics]:
-        grads, metrics = jax.grad(weighted, has_aux=True)(model.params, *piece)
+        grads, metrics = of_piece(piece)
         return optax.tree.add(total, grads), metrics
 
     pieces = _pieces(batch, len(weight))
-    if pieces == 1:
-        return jax.grad(weighted, has_aux=True)(model.params, batch, weight)
-    split = jax.tree.map(lambda x: x.reshape(pieces, -1, *x.shape[1:]), (batch, weight))
+    if pieces == 1 or not is_divisible(loss, model, batch, pieces):
+        return of_piece((batch, weight))
     # With two pieces at a time, one keeps the cores busy through the serial parts of the other.
-    grads, metrics = jax.lax.scan(add_piece, optax.tree.zeros_like(model.params), split, unroll=2)
-    return grads, jax.tree.map(jnp.ravel, metrics)
+    nothing = optax.tree.zeros_like(model.params)
+    grads, metrics = jax.lax.scan(add_piece, nothing, _split((batch, weight), pieces), unroll=2)
+    return grads, _joined(metrics)
+
+
+def _checked(result: Any, shape: tuple[int, ...]) -> tuple[Array, Metrics]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise RunError("A loss must return its values and a dict of metrics: `return losses, {}`.")
+    losses, metrics = result
+    if jnp.shape(losses) != shape:
+        raise RunError(
+            f"The loss has the shape {jnp.shape(losses)}, but it must give one value for each "
+            f"sample: {shape}. Look for a mean that it should leave to its caller, or a spare axis."
+        )
+    return losses, jax.tree.map(jnp.float32, {"loss": losses, **metrics})
 
 
 def _pieces(batch: Any, size: int) -> int:
-    images = any(x.ndim == 4 and len(x) == size for x in jax.tree.leaves(batch))
+    images = any(jnp.ndim(x) == 4 and len(x) == size for x in jax.tree.leaves(batch))
     if jax.default_backend() != "cpu" or not images:
         return 1
     whole = _sequences(batch)
@@ -75,32 +103,66 @@ def _pieces(batch: Any, size: int) -> int:
 
 def _sequences(batch: Any) -> int:
     """How many units a batch divides into: its samples or, with memory, its sequences."""
-    return min(map(len, jax.tree.leaves(batch)))
+    return min(len(x) for x in jax.tree.leaves(batch) if jnp.ndim(x))
+
+
+def _split(tree: Any, pieces: int) -> Any:
+    return jax.tree.map(lambda x: x.reshape(pieces, -1, *x.shape[1:]), tree)
+
+
+def _joined(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+
+
+def average(metrics: Metrics, valid: Array) -> Metrics:
+    """Means over the valid samples. A metric without a value for each sample stays as it is."""
+    mean = jax.vmap(masked_mean, (1, None))
+    return jax.tree.map(
+        lambda x: (
+            mean(x.reshape(len(x), -1), valid).reshape(x.shape[1:])
+            if x.shape[:1] == valid.shape
+            else x
+        ),
+        metrics,
+    )
+
+
+def gradient_norm(model: Model, grads: Any) -> Array:
+    return optax.tree.norm(_of_weights(model, grads))
+
+
+def _of_weights(model: Model, grads: Any) -> Any:
+    return model.structure.choose(grads, statistics=optax.tree.zeros_like(grads))
 
 
 def make_optimizer(name: OptimizerName, eps: float, max_grad_norm: float | None) -> Any:
     """The direction of a step. `apply_gradient` scales it, so that schedules follow agent steps."""
     rules = {
         "adam": optax.scale_by_adam(eps=eps),
+        "radam": optax.scale_by_radam(eps=eps),
         "rmsprop": optax.scale_by_rms(decay=0.99, eps=eps, eps_in_sqrt=False),
-        # Sized like Adam's steps, so that the two take similar rates. A rate of -1 cancels optax's.
-        "muon": optax.contrib.muon(
-            -1.0, beta=0.9, eps=eps, muon_weight_dimension_numbers=_matrices, consistent_rms=0.2
+        "muon": optax.GradientTransformation(
+            lambda params: _muon(eps, params).init(params),
+            lambda grads, state, params=None: _muon(eps, grads).update(grads, state, params),
         ),
     }
     clip = optax.clip_by_global_norm(max_grad_norm) if max_grad_norm else optax.identity()
     return optax.chain(clip, rules[name])
 
 
-def _matrices(params: Any) -> Any:
+def _muon(eps: float, params: Any) -> Any:
     """Muon (Jordan et al., 2024) orthogonalises the steps of hidden layers. Adam has the rest."""
+    hidden = hidden_weights(params)
 
     def axes(path: Any, x: Array) -> Any:
-        if x.ndim < 2 or re.search("head|sigma", jax.tree_util.keystr(path)):
-            return None
-        return optax.contrib.MuonDimensionNumbers(tuple(range(x.ndim - 1)), x.ndim - 1)
+        numbers = optax.contrib.MuonDimensionNumbers(tuple(range(x.ndim - 1)), x.ndim - 1)
+        return numbers if jax.tree_util.keystr(path) in hidden else None
 
-    return jax.tree.map_with_path(axes, params)
+    # Sized like Adam's steps, so that the two take similar rates. A rate of -1 cancels optax's.
+    matrices = functools.partial(jax.tree.map_with_path, axes)
+    return optax.contrib.muon(
+        -1.0, beta=0.9, eps=eps, muon_weight_dimension_numbers=matrices, consistent_rms=0.2
+    )
 
 
 def apply_gradient(
@@ -108,8 +170,12 @@ def apply_gradient(
 ) -> tuple[Model, Any]:
     # This waits for all gradients. XLA would otherwise copy the weights that some still read.
     rate = jnp.where(jnp.isnan(sum(x.ravel()[0] for x in jax.tree.leaves(grads))), jnp.nan, rate)
-    direction, opt_state = optimizer.update(grads, opt_state, model.params)
-    return model.with_params(optax.tree.add_scale(model.params, -rate, direction)), opt_state
+    direction, opt_state = optimizer.update(_of_weights(model, grads), opt_state, model.params)
+    params = optax.tree.add_scale(model.params, -rate, direction)
+    if model.structure.statistics:
+        params = model.structure.choose(params, statistics=optax.tree.sub(model.params, grads))
+    key = None if model.key is None else jax.random.fold_in(model.key, 0)
+    return dataclasses.replace(model, params=params, key=key), opt_state
 
 
 def descend(
@@ -118,9 +184,8 @@ def descend(
     """Steps a model and its optimiser's state on the mean loss over `batch.valid`."""
     model, opt_state = learner
     grads, metrics = gradient(loss, model, batch, batch.valid / jnp.maximum(batch.valid.sum(), 1))
-    means = {name: masked_mean(values, batch.valid) for name, values in metrics.items()}
     learner = apply_gradient(optimizer, model, opt_state, grads, rate)
-    return learner, means | {"grad_norm": optax.tree.norm(grads)}
+    return learner, average(metrics, batch.valid) | {"grad_norm": gradient_norm(model, grads)}
 
 
 def run_epochs(
@@ -143,7 +208,7 @@ def run_epochs(
     order = shuffle(jax.random.split(key, epochs)).reshape(-1, minibatch_size)
     if stop is None:
         carry, metrics = jax.lax.scan(step, carry, order)
-        return carry, jax.tree.map(jnp.mean, metrics)
+        return carry, jax.tree.map(lambda x: x.mean(0), metrics)
 
     def one_more(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         done, _, carry, total = loop

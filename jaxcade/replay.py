@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from envs import Spec
 from jaxcade import RunError, sum_tree
+from envs import Spec
 from jaxcade.config import Count, Natural, Positive, RunConfig
 from jaxcade.history import History, append, example_action, make_history
 from jaxcade.rollout import Observation, Rollout, observe

@@ -1,10 +1,11 @@
-"""Estimates of the return, over rollouts of shape [T, N]."""
+"""Estimates of the return, and targets for them. Rollouts have the shape [T, N]."""
 
 from typing import NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from jaxcade.normalize import masked_variance
@@ -32,6 +33,28 @@ def gae(rollout: Rollout, value: Array, gamma: float, lambda_: float) -> Array:
     delta = rollout.reward + gamma * jnp.where(rollout.terminated, 0, value[1:]) - value[:-1]
     goes_on = rollout.valid & ~rollout.terminated & ~rollout.truncated
     return discounted_sums(jnp.where(rollout.valid, delta, 0), gamma * lambda_ * goes_on)
+
+
+def munchausen(
+    q: Array, action: Array, next_q: Array, scale: float, temperature: float
+) -> tuple[Array, Array, Array]:
+    """The parts of a Munchausen target (Vieillard et al., 2020), with pi = softmax(Q / t).
+
+    They are the next policy, what is added to the reward, scale * max(t log pi(a|s), -1), and what
+    is added to the next value, t H(pi(.|s')).
+    """
+    log_pi, next_log_pi = (jax.nn.log_softmax(x / temperature) for x in (q, next_q))
+    taken = jnp.take_along_axis(log_pi, action[:, None], axis=1)[:, 0]
+    entropy = -(jnp.exp(next_log_pi) * next_log_pi).sum(-1)
+    return jnp.exp(next_log_pi), scale * jnp.maximum(temperature * taken, -1), temperature * entropy
+
+
+def quantile_loss(quantiles: Array, fractions: Array, targets: Array) -> tuple[Array, Array]:
+    """sum_i mean_j |fraction_i - [u_ij < 0]| Huber(u_ij), with u_ij = target_j - quantile_i
+    (Dabney et al., 2018). Also mean |u|. The arguments are [batch, quantiles]."""
+    error = targets[:, None, :] - quantiles[:, :, None]
+    losses = abs(fractions[:, :, None] - (error < 0)) * optax.huber_loss(error)
+    return losses.mean(2).sum(1), abs(error).mean((1, 2))
 
 
 def explained_variance(value: Array, target: Array, valid: Array) -> Array:

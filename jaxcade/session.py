@@ -1,7 +1,9 @@
 """Opens a run for training, and sees that its folder says how that ended."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any, cast
 
 import jax
@@ -11,53 +13,121 @@ from jaxcade import RunError
 from jaxcade.collect.groups import require_rollout_fits
 from jaxcade.collect.partial_rollout import Act
 from jaxcade.compilation import prepare_compiler
-from jaxcade.config import RunConfig
+from jaxcade.config import RunConfig, build, learning_settings, to_dict
 from jaxcade.distributed import devices
 from jaxcade.distributed.processes import NothingToTrain, SecondaryTraining
+from jaxcade.launch.algorithms import config_of, modules_of, name_of
 from jaxcade.launch.compose import complete
 from jaxcade.launch.signals import StopRequest
+from jaxcade.launch.sweep import Start
 from jaxcade.logs.clock import Clock
 from jaxcade.logs.progress import say
-from jaxcade.runs.folder import claim, unwritable
-from jaxcade.runs.identity import identify
+from jaxcade.runs.claim import claim
+from jaxcade.runs.earlier import Request
+from jaxcade.runs.folder import unwritable
+from jaxcade.runs.identity import Identity, identify, loss_name
+from jaxcade.runs.source import remember_imports
+from jaxcade.runs.trust import require_own
 from jaxcade.training import Interrupted, Training
+
+Function = Callable[..., Any]
+
+_compiled_from: dict[Path | None, str] = {}  # The hash of each file that has trained a run here.
+
+
+def open_training(
+    config: RunConfig, act: Act, loss: Function | None = None
+) -> AbstractContextManager[Training]:
+    """A `loss` from outside the algorithm's file makes the run a variant, kept and named apart.
+
+    A run that is continued keeps its saved settings: inside the block, `config` has those.
+    """
+    caller = sys._getframe(1)
+    train = caller.f_globals.get("train") if caller.f_code.co_name == "train" else None
+    return _open_training(config, act, loss, train, sys.modules.get(caller.f_globals["__name__"]))
 
 
 @contextmanager
-def open_training(
-    config: RunConfig, act: Act, loss: Callable[..., Any] | None = None
+def _open_training(
+    given: RunConfig, act: Act, loss: Function | None, train: Function | None, home: Any
 ) -> Iterator[Training]:
-    """A `loss` from outside the algorithm's file makes the run a variant, kept and named apart."""
-    clock, config = Clock(), complete(config)
+    clock, kind = Clock(), type(given)
+    if train and home and home not in modules_of(kind):  # Its loop is not the config's owner's.
+        own = getattr(home, "Config", kind)
+        if own not in (kind, config_of(home, kind)) and hasattr(home, "__file__"):
+            name = name_of(kind)
+            raise RunError(f"This is a config of {name}. Give it to {name}.train.")
+        kind = config_of(home, kind)
+    config = complete(given, kind)
     devices.connect(config)
-    env = envs.describe(config.env, config.env_options)
-    require_rollout_fits(config, env.spec)
     prepare_compiler()
-    identity = identify(type(config), loss, env.modules)
-    if identity.variant:
-        jax.clear_caches()  # The loss may read a variable that has changed since it was compiled.
     with StopRequest() as request, suppress(NothingToTrain), ExitStack() as stack:
         if jax.process_index():
-            secondary = SecondaryTraining(config, act, env.spec, request)
+            if (settings := devices.gather(None)[0]) is None:
+                raise NothingToTrain
+            config = stack.enter_context(_keeping(settings, given, config))
+            secondary = SecondaryTraining(config, act, request)
             with secondary.resources:
                 yield cast(Training, secondary)
             return
         training = None
         try:
-            folder = stack.enter_context(claim(config, identity))
-            training = Training(config, act, env.spec, folder, identity, request, clock)
+            require_rollout_fits(config, envs.describe(config.env, config.env_options).spec)
+            identity = _identify(config, loss, train)
+            claimed = stack.enter_context(claim(Request(config, identity), _named(loss, kind)))
+            if claimed.settings != learning_settings(config):
+                require_own(claimed.settings["network"].rpartition(":")[0], claimed.folder)
+                config = stack.enter_context(_keeping(claimed.settings, given, config))
+                identity = _identify(config, loss, train)
+            devices.gather(claimed.settings)
+            training = Training(config, act, claimed, identity, request, clock)
             with training.resources:
                 with suppress(Interrupted):
                     yield training
                 training.conclude()
         except BaseException as error:
-            if training is None or training.log is None:
-                devices.gather(None)  # The other processes are waiting to start.
-                if isinstance(error, OSError):
-                    raise RunError(unwritable(error)) from None
-                raise
-            raise training.fail(error) from error.__cause__
+            if training and training.log:
+                raise training.fail(error) from error.__cause__
+            devices.gather(None)  # The other processes are waiting to start.
+            if isinstance(error, OSError):
+                raise RunError(unwritable(error)) from None
+            raise
         finally:
             if training:
                 training.close()
         say(str(training.run))
+
+
+def _identify(config: RunConfig, loss: Function | None, train: Function | None) -> Identity:
+    identity = identify(config, loss, train)
+    if Start.current:
+        Start.current.require_same(identity.files)
+    now = {file.path: file.digest for file in identity.files.values()}
+    if identity.is_live or any(_compiled_from.get(path, x) != x for path, x in now.items()):
+        jax.clear_caches()  # Compiled code holds the values that it read when it was traced.
+    _compiled_from.update(now)
+    return identity
+
+
+def _named(loss: Function | None, kind: type) -> str | None:
+    """Format 1 named a run after any loss from another file than its config."""
+    own = getattr(loss, "__globals__", None) is vars(sys.modules[kind.__module__])
+    return loss_name(loss) if loss and not own else None
+
+
+@contextmanager
+def _keeping(settings: dict[str, Any], given: RunConfig, config: RunConfig) -> Iterator[RunConfig]:
+    """Lends a run's saved settings to the very object that the algorithm's loop reads."""
+    now, before = to_dict(config), dict(vars(given))
+    kept = build(type(config), now | settings)
+    changed = {key: getattr(kept, key) for key in settings if settings[key] != now[key]}
+    vars(given).pop("for_compiler", None)
+    vars(given).update(changed)
+    try:
+        yield complete(given, type(config))
+    finally:
+        vars(given).clear()
+        vars(given).update(before)
+
+
+remember_imports()

@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from envs import EnvError, Spec
+import envs
 from jaxcade import RunError
+from envs import EnvError, Spec
 from jaxcade.collect import video
 from jaxcade.collect.evaluation import Evaluator
 from jaxcade.collect.groups import EnvGroups, LocalGroups
@@ -27,9 +27,10 @@ from jaxcade.logs.run_log import RunLog
 from jaxcade.model import Model
 from jaxcade.rivals import Lineup
 from jaxcade.rollout import Rollout
-from jaxcade.runs.checkpoints import Checkpoints, NonFiniteError
-from jaxcade.runs.folder import unwritable
-from jaxcade.runs.identity import Identity, label
+from jaxcade.runs.checkpoints import Checkpoints, NonFiniteError, fields_of, policy_of, with_fields
+from jaxcade.runs.claim import Claim
+from jaxcade.runs.folder import label, unwritable
+from jaxcade.runs.identity import Identity
 from jaxcade.runs.run import Run, load_run
 
 StateT = TypeVar("StateT")
@@ -51,15 +52,14 @@ class Training:
         self,
         config: RunConfig,
         act: Act,
-        spec: Spec,
-        folder: Path,
+        claim: Claim,
         identity: Identity,
         request: StopRequest,
         clock: Clock,
     ) -> None:
-        self.run, self.resources = Run(folder), ExitStack()
-        self._config, self._act, self._spec, self._identity = config, act, spec, identity
-        self._request, self._clock, self._checkpoints = request, clock, Checkpoints(folder)
+        self.run, self.resources = Run(claim.folder, lambda: config, act), ExitStack()
+        self._config, self._act, self._claim, self._identity = config, act, claim, identity
+        self._request, self._clock, self._checkpoints = request, clock, Checkpoints(claim.folder)
         self._mesh, self._alone = devices.mesh(config), jax.process_count() == 1
         self._activity, self._unsaved = "compiling", False
         self._evaluated: tuple[int, Model] | None = (
@@ -80,26 +80,27 @@ class Training:
         if init is not own and getattr(init, "__module__", "").startswith("algos."):
             name = self._identity.algorithm
             raise RunError(f"This is a config of {name}. Give it to {name}.train.")
-        if (folder / "summary.json").exists() and self.run.summary["status"] == "finished":
-            say(f"This run has already finished.\n{self.run}")
+        if self._claim.stands:
+            say(f"This run has already {self._claim.summary['status']}.\n{self.run}")
             raise NothingToTrain
         say(f"Training {label(*self._identity[:2])} on {config.env} in {folder}")
         self.resources.enter_context(Progress(self._status, f"{config.env}, seed {config.seed}"))
         key = jax.random.PRNGKey(config.seed)
-        state, saved = self._checkpoints.restore(lambda: init(config, self._spec, key))
+        spec = envs.describe(config.env, config.env_options).spec
+        state, saved = self._checkpoints.restore(lambda: init(config, spec, key))
         step = saved["step"] if saved else 0
         if saved:
             say(f"Resuming at step {step:,}.")
         elif config.init_from:
             source = Checkpoints(load_run(config.init_from).folder)
-            state = state._replace(policy=source.load_policy(state.policy))
+            state = with_fields(state, {"policy": source.load_policy(policy_of(state))})
         self._evaluator: Evaluator | RayGroups = Evaluator(config, self._act)
         if config.collectors:
             self._groups = self._evaluator = RayGroups(config, step, saved and saved["env"])
         else:
             self._groups = LocalGroups(config, self._act, step, saved and saved["env"])
         self.resources.enter_context(self._groups)
-        self.log = RunLog(config, folder, self._identity, self._clock, saved)
+        self.log = RunLog(config, self._claim, self._identity, self._clock, saved)
         devices.gather(step)  # The other processes are waiting to start.
         self._state = devices.replicate(state, self._mesh)
         self._saved_at = self._clock.seconds
@@ -134,7 +135,6 @@ class Training:
         self._heed_signals()
         if self._clock.seconds - self._saved_at >= self._config.checkpoint.every_seconds:
             self._save()
-            self._summarize("running")
 
     def conclude(self) -> None:
         received, self._activity = self._request.received, "saving"
@@ -158,6 +158,11 @@ class Training:
                 f"Training diverged by step {self.step:,}: {error}. "
                 + (f"The last good checkpoint is {kept[0]}. " if kept else "")
                 + "Try a lower learning_rate."
+            )
+        elif isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error):
+            error = RunError(
+                f"The device has too little memory ({str(error).splitlines()[0]}). "
+                "Lower the size of the minibatch, the rollout or the network."
             )
         elif isinstance(error, OSError):
             error = RunError(f"{unwritable(error)} The same command resumes the run.")
@@ -196,7 +201,7 @@ class Training:
 
     def _evaluate(self) -> None:
         """On Ray it runs beside training, which only waits for the last one."""
-        policy = self._local_state().policy
+        policy = policy_of(self._local_state())
         self.log.metrics.fetch()
         with self._evaluating():
             self._evaluator.start(policy, self._heed_signals)
@@ -222,7 +227,9 @@ class Training:
     def _keep_evaluation(self, step: int, policy: Model, metrics: dict[str, float]) -> None:
         config = self._config
         self.log.add_evaluation(step, metrics)
-        self._checkpoints.offer_best(policy, metrics["eval_return"], step)
+        if self._checkpoints.is_best(score := metrics["eval_return"]):
+            self._save()  # Or a kill would leave a best policy from steps that are lost.
+            self._checkpoints.save_best(policy, score, step)
         if config.eval.video:
             path = self.run.folder / "videos" / f"{step:010d}.mp4"
             try:
@@ -240,13 +247,16 @@ class Training:
         state, recent = self._local_state(), self.log.scores.recent
         notes = self.log.state() | {"env": self._groups.env_state()}
         self._checkpoints.save(state, notes, final=final)
-        if self._scores_show_skill and not self._config.eval.episodes and recent is not None:
-            self._checkpoints.offer_best(state.policy, recent, self.step)
+        judged = self._scores_show_skill and not self._config.eval.episodes
+        if judged and recent is not None and self._checkpoints.is_best(recent):
+            self._checkpoints.save_best(policy_of(state), recent, self.step)
         self._saved_at, self._unsaved = self._clock.seconds, False
+        self.log.checkpoint_step = self.step
+        self._summarize("running")
 
     def _summarize(self, status: str, reason: str | None = None) -> None:
         """A field of the state that has a `summary()` adds it under its own name."""
-        fields = self._state._asdict().items()
+        fields = fields_of(self._state).items()
         extras = {name: value.summary() for name, value in fields if hasattr(value, "summary")}
         self.log.write_summary(status, reason, **extras)
 

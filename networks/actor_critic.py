@@ -7,11 +7,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from networks.distributions import Categorical, Distribution, Gaussian
+from networks.distributions import ILLEGAL, Categorical, Distribution, Gaussian
 from networks.lstm import LSTM, Past
 from networks.torsos import Torso
-
-ILLEGAL = -1e9  # A logit whose probability is exactly 0, but finite, so that 0 log 0 is 0.
 
 
 class Prediction(NamedTuple):

@@ -7,11 +7,14 @@ plain matrix products. The parameters are the same everywhere.
 
 import functools
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array, lax
+
+SQUARINGS = 7
 
 # `with plain_convolutions():` traces XLA's own form on a CPU too, as forward-mode derivatives need.
 _plain = jax.make_user_context(default_value=False)
@@ -31,15 +34,33 @@ class Conv(nnx.Module):
         *,
         init: nnx.Initializer,
         rngs: nnx.Rngs,
+        spectral_norm: bool = False,
     ) -> None:
         self.kernel = nnx.Param(init(rngs.params(), (size, size, inputs, outputs)))
         self.bias = nnx.Param(jnp.zeros(outputs))
-        self.stride, self.padding = stride, padding
+        self.stride, self.padding, self.spectral_norm = stride, padding, spectral_norm
 
     def __call__(self, x: Array) -> Array:
+        chex.assert_shape(x, (None, None, None, self.kernel.shape[2]))
         x = jnp.pad(x, ((0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)))
         form = cpu_conv if jax.default_backend() == "cpu" and not _plain.value else plain_conv
-        return form(x, self.kernel[...], self.stride) + self.bias[...]
+        kernel = spectrally_normalized(self.kernel[...]) if self.spectral_norm else self.kernel[...]
+        return form(x, kernel, self.stride) + self.bias[...]
+
+
+def spectrally_normalized(kernel: Array) -> Array:
+    """Divided by its largest singular value as a matrix [inputs, outputs] (Miyato et al., 2018).
+
+    Squaring the small Gram matrix makes 2^SQUARINGS power iterations, so no vector is carried over.
+    """
+    matrix = kernel.reshape(-1, kernel.shape[-1]).astype(jnp.float32)
+    gram = lax.stop_gradient(matrix.T @ matrix)
+    for _ in range(SQUARINGS):
+        gram = gram / jnp.trace(gram)
+        gram = gram @ gram
+    direction = gram[jnp.diagonal(gram).argmax()]
+    largest = jnp.linalg.norm(matrix @ direction) / jnp.linalg.norm(direction)
+    return kernel / largest.astype(kernel.dtype)
 
 
 def plain_conv(x: Array, kernel: Array, stride: int = 1) -> Array:
@@ -48,7 +69,10 @@ def plain_conv(x: Array, kernel: Array, stride: int = 1) -> Array:
 
 
 def cpu_conv(x: Array, kernel: Array, stride: int) -> Array:
-    """`plain_conv`, for kernels whose size is a multiple of the stride."""
+    """`plain_conv`. Zeros fill the kernel up to a multiple of the stride."""
+    if spare := -len(kernel) % stride:
+        kernel = jnp.pad(kernel, ((0, spare), (0, spare), (0, 0), (0, 0)))
+        x = jnp.pad(x, ((0, 0), (0, spare), (0, spare), (0, 0)))
     kernel = jnp.moveaxis(_space_to_depth(jnp.moveaxis(kernel, -1, 0), stride), 0, -1)
     return _unit_stride_conv(_space_to_depth(x, stride), kernel)
 
@@ -64,6 +88,16 @@ def max_pool(x: Array) -> Array:
         x = jnp.pad(x, padding, constant_values=-jnp.inf)
         left, middle, right = (lax.slice_in_dim(x, i, i + size, 2, axis) for i in range(3))
         x = jnp.maximum(jnp.maximum(left, middle), right)
+    return x
+
+
+def adaptive_max_pool(x: Array, side: int) -> Array:
+    """The maximum over each of `side` x `side` windows, which overlap where they must."""
+    for axis in (1, 2):
+        size = x.shape[axis]
+        bounds = [(i * size // side, -(-(i + 1) * size // side)) for i in range(side)]
+        windows = (lax.slice_in_dim(x, start, end, axis=axis) for start, end in bounds)
+        x = jnp.concatenate([window.max(axis, keepdims=True) for window in windows], axis)
     return x
 
 

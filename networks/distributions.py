@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+ILLEGAL = -1e9  # A logit whose probability is exactly 0, but finite, so that 0 log 0 is 0.
+
 
 class Categorical(NamedTuple):
     log_probs: Array  # [batch, actions]

@@ -1,11 +1,16 @@
 """Action values from a torso: plain or dueling, plain or noisy, with any number of atoms."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from networks.distributions import ILLEGAL
 from networks.torsos import ACTIVATIONS, FAN_IN, Torso
+
+COSINES = 64  # That a quantile's fraction is embedded by (Dabney et al., 2018).
 
 
 @jax.custom_vjp
@@ -46,7 +51,22 @@ class NoisyLinear(nnx.Module):
         return y + self.mean.bias[...] + self.sigma.bias[...] * out_of  # type: ignore[index]
 
 
+class ActionValues(nnx.Module):
+    """A linear head. If `masked`, observations end in the legal actions; others get `ILLEGAL`."""
+
+    def __init__(self, torso: Torso, actions: int, masked: bool, rngs: nnx.Rngs) -> None:
+        self.torso, self.masked = torso, masked
+        self.head = nnx.Linear(torso.features, actions, rngs=rngs)
+
+    def __call__(self, observation: tuple[Array, ...]) -> Array:
+        """[batch, actions]."""
+        values = self.head(self.torso(observation)).astype(jnp.float32)
+        return jnp.where(observation[-1] > 0, values, ILLEGAL) if self.masked else values
+
+
 class QNetwork(nnx.Module):
+    """With `implicit`, its atoms are quantiles at any fractions that it is given (IQN)."""
+
     def __init__(
         self,
         torso: Torso,
@@ -56,19 +76,39 @@ class QNetwork(nnx.Module):
         dueling: bool,
         sigma: float | None,
         rngs: nnx.Rngs,
+        implicit: bool = False,
     ) -> None:
         self.torso, self.atoms = torso, atoms
+        atoms = 1 if implicit else atoms
         sizes = (actions * atoms, atoms)[: 1 + dueling]  # Advantage, then value.
         self.hidden = nnx.List([NoisyLinear(torso.features, hidden, sigma, rngs) for _ in sizes])
         self.heads = nnx.List([NoisyLinear(hidden, size, sigma, rngs) for size in sizes])
+        embed = functools.partial(nnx.Linear, COSINES, torso.features, kernel_init=FAN_IN)
+        self.embedding = embed(rngs=rngs) if implicit else None
 
-    def __call__(self, observation: tuple[Array, ...], noise_key: Array | None) -> Array:
-        """[batch, actions, atoms]. Without a key there is no noise."""
+    def __call__(
+        self,
+        observation: tuple[Array, ...],
+        noise_key: Array | None = None,
+        fractions: Array | None = None,
+    ) -> Array:
+        """[batch, actions, atoms]. Without a key there is no noise.
+
+        `fractions` are [batch, atoms], and by default evenly spaced.
+        """
         features, activation = self.torso(observation), ACTIVATIONS[self.torso.activation]
-        noise, streams = iter(self._noise(noise_key, features.dtype)), []
+        batch, noise, streams = len(features), iter(self._noise(noise_key, features.dtype)), []
+        if self.embedding:
+            evenly = (jnp.arange(self.atoms)[None] + 0.5) / self.atoms
+            angles = (evenly if fractions is None else fractions)[..., None] * jnp.pi
+            cosines = jnp.cos(angles * jnp.arange(COSINES)).astype(features.dtype)
+            features = features[:, None] * jax.nn.relu(self.embedding(cosines))
+            features = features.reshape(batch * self.atoms, -1)
         for layer, head in zip(self.hidden, self.heads, strict=True):
-            output = head(activation(layer(features, next(noise))), next(noise))
-            streams.append(output.astype(jnp.float32).reshape(len(features), -1, self.atoms))
+            output = head(activation(layer(features, next(noise))), next(noise)).astype(jnp.float32)
+            if self.embedding:
+                output = output.reshape(batch, self.atoms, -1).swapaxes(1, 2)
+            streams.append(output.reshape(batch, -1, self.atoms))
         if len(streams) == 1:
             return streams[0]
         advantage, value = streams

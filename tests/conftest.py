@@ -1,4 +1,6 @@
+import importlib
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -8,6 +10,8 @@ from hypothesis import settings
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"  # Compiling is most of the time.
 os.environ.pop("WANDB_MODE", None)
+
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -32,3 +36,17 @@ def working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "support"), prepend=os.pathsep)
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    for name in ("algos", "envs", "experiments", "networks"):
+        package = importlib.import_module(name)
+        monkeypatch.setattr(package, "__path__", [*package.__path__])
+    yield
+    from helpers import forget_modules
+
+    from jaxcade.launch.signals import StopRequest
+    from jaxcade.launch.sweep import Start
+
+    forget_modules(tmp_path)
+    Start.current, StopRequest.interrupts = None, 0
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

@@ -10,18 +10,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, SOURCE, copy_source, tiny, write
 
 from jaxcade import load_config
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SOURCE = ("algos", "conf", "envs", "experiments", "jaxcade", "networks")
-
-
-def copy_source(to):
-    for name in SOURCE:
-        no_source = shutil.ignore_patterns("__pycache__", "results")
-        shutil.copytree(ROOT / name, to / name, ignore=no_source)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -69,6 +62,43 @@ def test_a_built_wheel_holds_every_source_file_and_runs_elsewhere():
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
     shutil.unpack_archive(next(Path().glob("*.whl")), "site", "zip")
     assert {path for path in expected if not ("site" / path).exists()} == set()
-    arguments = [sys.executable, "-m", "algos.ppg", "preset=ding", "--cfg", "job"]
-    environment = os.environ | {"PYTHONPATH": "site"}
-    assert b"aux_epochs: 6" in subprocess.check_output(arguments, env=environment)
+    assert (
+        "jaxcade.launch.command:main" in next(Path("site").glob("*/entry_points.txt")).read_text()
+    )
+    write("bin/jaxcade", "from jaxcade.launch.command import main; main()")  # As pip writes it.
+
+    for name in SOURCE[:-2] + SOURCE[-1:]:
+        write(f"work/{name}/__init__.py", "")
+    write("work/conf/ppo.yaml", "classic: {gamma: 0.1}")
+    write("work/envs/common.py", "from toy_envs import Cue as Mine")
+    registers = "import gymnasium, envs.common\ngymnasium.register('Mine-v0', 'envs.common:Mine')"
+    write("work/envs/gym.py", registers)  # Even under the name of one of ours.
+    write("work/networks/mine.py", "from own_layers import Plain")
+    shutil.copy(ROOT / "algos/ppg.py", "work/algos/mine.py")
+
+    def run(*arguments, program=("../bin/jaxcade",)):
+        environment = os.environ | {"PYTHONPATH": f"../site:{os.environ['PYTHONPATH']}"}
+        command = [sys.executable, *program, *arguments]
+        done = subprocess.run(command, cwd="work", env=environment, capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    own = "env=gymnasium:envs/gym.py:Mine-v0", "network=networks/mine.py:Plain", "total_steps=64"
+    assert "Finished" in run("algos/mine.py", *tiny("ppg", *own))
+    (folder,) = Path("work").resolve().glob("runs/mine/*/*/seed0")
+    assert "gamma: 0.99" in (folder / "config.yaml").read_text()
+    assert (
+        "Mean of 2" in (said := run("evaluate", folder, "--episodes=2")) and "changed" not in said
+    )
+    assert "finished" in run("runs")
+    assert re.search(
+        "Your `envs` .* hides jaxcade's .* rename it", run(program=("-c", "import jaxcade"))
+    )
+
+
+def test_the_help_and_the_list_of_runs_import_nothing_slow():
+    program = (
+        "import sys; from jaxcade.launch.command import main; import experiments.runs; main()\n"
+        "assert not {'jax', 'numpy', 'hydra', 'envpool'} & sys.modules.keys()"
+    )
+    shown = subprocess.check_output([sys.executable, "-c", program, "--help"], text=True)
+    assert "ppo, pqn, rainbow" in shown and "diff" in shown

@@ -13,11 +13,12 @@ from statistics import median
 from typing import Any
 
 import envs
+from jaxcade import load_config
 from envs.names import find_task
+from envs.pool import NOT_ENVPOOLS
 from experiments.benchmark import ceilings, overlap
 from experiments.benchmark.meter import MARK
 from experiments.benchmark.works import ENDLESS, WORKS, Work
-from jaxcade import load_config
 from jaxcade.config import to_dict
 from jaxcade.distributed.machine import cores
 from jaxcade.runs.provenance import provenance
@@ -59,7 +60,7 @@ def measure(name: str, work: Work, repeats: int, seconds: float) -> Iterator[lis
         job = {
             "command": [algorithm, *overrides, ENDLESS, "eval.episodes=0", f"runs_root='{folder}'"],
             "config": to_dict(config),
-            "pool": pool | config.env_options,
+            "pool": pool | {k: x for k, x in config.env_options.items() if k not in NOT_ENVPOOLS},
             "seconds": seconds,
         }
         running, starts, windows = {}, {}, {program: list[Report]() for program in programs}
@@ -101,7 +102,7 @@ def shares(windows: list[Report]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m experiments.benchmark", description=__doc__)
+    parser = argparse.ArgumentParser(prog="jaxcade benchmark", description=__doc__)
     parser.add_argument("works", nargs="*", help=f"by default all of: {', '.join(WORKS)}, overlap")
     parser.add_argument("--repeats", type=int, default=3, help="windows for each program")
     parser.add_argument("--seconds", type=float, default=2, help="the least length of a window")

@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
+from jaxcade import load_config
 from envs.pool import PoolEnv
 from experiments.benchmark.meter import Meter
-from jaxcade import load_config
 from jaxcade.collector import scans
 from jaxcade.launch.algorithms import find_algorithm
 from jaxcade.training import Training

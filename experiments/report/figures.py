@@ -3,7 +3,7 @@
 import itertools
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from experiments.report.results import Mark
+from experiments.report.published import Mark
 from experiments.report.statistics import Comparison, Estimate
 
 STYLE: dict[Any, Any] = {
@@ -32,8 +32,8 @@ STYLE: dict[Any, Any] = {
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
-SHAPES = "os^Dv"
-HOLLOW: dict[str, Any] = {"color": "0.25", "fillstyle": "none", "linestyle": "", "markersize": 5}
+SHAPES = "os^Dv<>pP*"
+HOLLOW: dict[str, Any] = {"color": "0.35", "fillstyle": "none", "linewidth": 0.4, "markersize": 4}
 PANEL, GAP, LEGEND_ROW = np.array([2.5, 1.8]), np.array([0.75, 0.85]), 0.2  # Inches.
 CHARACTER = 0.075  # Its width in inches, generously.
 Styles = dict[str, dict[str, Any]]
@@ -51,11 +51,15 @@ def styles(methods: list[str]) -> Styles:
 
 @matplotlib.rc_context(STYLE)
 def curves(
-    path: Path, tasks: dict[str, dict[str, Any]], x: str, styles: Styles, marks: Sequence[Mark] = ()
+    path: Path,
+    tasks: dict[str, dict[str, Any]],
+    x: str,
+    styles: Styles,
+    marks: Mapping[str, list[Mark]] = {},
 ) -> None:
     """`x` is "steps" or "seconds". `marks` are published scores, by steps."""
-    marks = [mark for mark in marks if mark.task in tasks]
-    shapes = zip(dict.fromkeys(mark.method for mark in marks), itertools.cycle(SHAPES))
+    others = dict.fromkeys(mark.method for each in marks.values() for mark in each)
+    shapes = zip(others, itertools.cycle(SHAPES))
     hollow: Styles = {method: HOLLOW | {"marker": shape} for method, shape in shapes}
     longest = max(curve["seconds"][-1] for methods in tasks.values() for curve in methods.values())
     unit, word = (
@@ -67,9 +71,9 @@ def curves(
             positions = np.array(curve[x]) / (unit if x == "seconds" else 1)
             estimate = Estimate(curve["mean"], curve["low"], curve["high"])
             _band(axes, positions, estimate, styles[method])
-        for mark in marks:
-            if mark.task == task:
-                axes.plot(mark.step, mark.score, **hollow[mark.method])
+        for method, style in hollow.items():
+            points = sorted(mark[2:4] for mark in marks.get(task, []) if mark.method == method)
+            axes.plot(*np.reshape(points, (-1, 2)).T, **style)
         # A fixed height for the title spares Matplotlib a slow search for one.
         axes.set_title(textwrap.fill(task, 38), y=1, fontsize=10 if len(task) <= 30 else 8)
         axes.set_xlabel("Agent steps" if x == "steps" else f"Wall time ({word})")
@@ -106,6 +110,7 @@ def intervals(
         value, low, high = np.array(list(estimates.values())).T
         colours = [styles.get(name, {"color": COLOURS[0]})["color"] for name in names]
         axes.use_sticky_edges = False
+        low, high = np.fmin(low, value), np.fmax(high, value)  # One seed has no interval.
         axes.barh(names, high - low, 0.6, low, color=colours, alpha=0.6)
         axes.vlines(value, np.arange(len(names)) - 0.3, np.arange(len(names)) + 0.3, "black")
         axes.set(title=title, xlabel=label, ylim=(len(names) - 0.5, -0.5))

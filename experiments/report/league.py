@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from experiments.report.figures import COLOURS, STYLE, save
 from jaxcade import load_run
+from experiments.report.figures import COLOURS, STYLE, save
 
 FEWEST_GAMES = 1  # After decay. A pair with less is left blank.
 

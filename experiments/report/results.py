@@ -1,78 +1,87 @@
 """Reads run folders, and sorts them into methods and tasks by what differs between them."""
 
-import csv
-import json
-import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from envs.names import find_task
-from jaxcade import EnvError, RunError
-from jaxcade.config import RunConfig, flatten, operational_keys
-from jaxcade.logs.metrics import read_rows
-from jaxcade.runs.folder import read_settings, read_summary
-from jaxcade.runs.identity import label
+from jaxcade import RunError, flatten
+from envs.protocol import AGENTS_CHOICE
+from experiments.report.versions import code_names, linked
+from jaxcade.runs.folder import (
+    OPERATIONAL,
+    Row,
+    accepted,
+    as_typed,
+    find_runs,
+    label,
+    read_rows,
+    read_settings,
+    read_summary,
+)
 
 KeyT = TypeVar("KeyT", bound=Hashable)
 
-NO_PART_OF_A_METHOD = {*operational_keys(RunConfig()), "env", "env_options", "seed"}
+NO_PART_OF_A_METHOD = {*OPERATIONAL, "env", "env_options", "seed"}
 PLANNED_ENDS = ("total_steps", "stop_step", "stop_return")
+TRAIN, EVAL = "train_return", "eval_return"
+SAME_STEP = 1.02  # Runs take whole rollouts, so equal budgets end a little apart.
+FEWEST_EPISODES = 20
 
 
 @dataclass
 class Result:
     folder: Path
-    algorithm: str  # With its variant and preset.
-    env: str
-    seed: int
-    settings: dict[str, str]  # Values are as a user would type them.
-    protocol: dict[str, str]
-    step: int
-    reason: str | None
-    measure: str  # What the score is: train_return or eval_return.
-    score: float
-    curve: np.ndarray  # [4, rows]: step, seconds, games since the last row, their mean score.
-    has_league: bool
+    summary: dict[str, Any]
+    config: dict[str, Any]
+    rows: list[Row]
+    measure: str = TRAIN  # What its score is.
+    curve_of: str = TRAIN  # What its curve shows.
     method: str = ""
     suite: str = ""  # Tasks whose scores may be pooled.
     task: str = ""
 
+    def __post_init__(self) -> None:
+        summary, config = self.summary, self.config
+        preset = f" {Path(config['preset']).stem.lower()}" if config["preset"] else ""
+        self.algorithm: str = label(summary["algorithm"], summary["variant"]) + preset
+        self.env, self.seed, self.step = config["env"], config["seed"], summary["step"]
+        self.options: dict[str, Any] = summary["protocol"]
+        self.is_atari = "noop_max" in self.options and not self.env.startswith("gymnasium:")
+        own = AGENTS_CHOICE if self.is_atari and not self.options.get("karpathy") else ()
+        self.protocol = _typed({key: x for key, x in self.options.items() if key not in own})
+        settings = {key: x for key, x in config.items() if key not in NO_PART_OF_A_METHOD}
+        self.settings = _typed(
+            settings | {key: self.options[key] for key in own if key in self.options}
+        )
 
-class Mark(NamedTuple):
-    """A published score."""
+    @property
+    def score(self) -> float:
+        return float(self.summary[self.measure])
 
-    task: str
-    method: str
-    step: float
-    score: float
+    def curve(self, measure: str | None = None) -> np.ndarray:
+        """[4, rows]: the step, the seconds, the episodes since the last row, their mean score."""
+        if (measure or self.curve_of) == EVAL:
+            rows = [r for r in self.rows if EVAL in r]
+            points = [(r.get("eval_step", r["step"]), r["seconds"], 1.0, r[EVAL]) for r in rows]
+        else:
+            rows = [r for r in self.rows if r["episodes"]]
+            points = [(r["step"], r["seconds"], r["episodes"], r["episode_return"]) for r in rows]
+        return np.array(points, float).reshape(-1, 4).T
 
-
-def read_marks(path: Path) -> list[Mark]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = [[x.strip() for x in line] for line in csv.reader(file, skipinitialspace=True)]
-        header, *cells = filter(any, lines)
-        rows = [dict(zip(map(str.lower, header), each, strict=False)) for each in cells]
-        return [
-            Mark(_spelled(r["env"]), r["method"], float(r["step"]), float(r["score"])) for r in rows
-        ]
-    except (OSError, KeyError, ValueError, csv.Error) as error:
-        raise RunError(
-            f"Cannot read {path} ({error!r}). It must be UTF-8, with commas between the columns "
-            "env,method,step,score and plain numbers in the last two."
-        ) from None
-
-
-def _spelled(env: str) -> str:
-    try:
-        return find_task(env).name
-    except EnvError:  # A Python env, or a task that its protocol sets apart.
-        return env
+    def score_at(self, step: int) -> float | None:
+        """What its score was at an earlier step, if its log can tell."""
+        if self.step <= SAME_STEP * step:
+            return self.score
+        curve = self.curve(self.measure)
+        steps, _, episodes, scores = curve[:, curve[0] <= SAME_STEP * step][:, ::-1]
+        if self.measure == EVAL:
+            return scores[0] if len(steps) and SAME_STEP * steps[0] >= step else None
+        counted = (steps > 0.9 * step) | (episodes.cumsum() - episodes < FEWEST_EPISODES)
+        return np.average(scores[counted], weights=episodes[counted]) if len(steps) else None
 
 
 def group(results: Iterable[Result], key: Callable[[Result], KeyT]) -> dict[KeyT, list[Result]]:
@@ -82,96 +91,94 @@ def group(results: Iterable[Result], key: Callable[[Result], KeyT]) -> dict[KeyT
     return dict(groups)
 
 
-def load(roots: list[Path], wanted: str, unfinished: bool) -> tuple[list[Result], list[str]]:
+def steps_differ(results: list[Result]) -> bool:
+    return max(r.step for r in results) > SAME_STEP * min(r.step for r in results)
+
+
+def load(roots: list[Path], wanted: str | None, unfinished: bool) -> tuple[list[Result], list[str]]:
     """The usable runs, in order, and a note on each thing that is missing or left out."""
-    results, notes = [], []
-    for folder in sorted({folder.resolve(): folder for folder in _folders(roots)}.values()):
+    read, notes = [], list[str]()
+    for folder in find_runs(roots):
         try:
             summary = read_summary(folder)
             if summary["reason"] not in PLANNED_ENDS:
                 notes.append(_unfinished(folder, summary["status"], summary["step"], unfinished))
                 if not unfinished:
                     continue
-            score = "eval_return" if "opponent" in summary["protocol"] else wanted
-            if summary[score] is None:
-                notes.append(f"No {score}, left out: {folder}.")
-                continue
-            results.append(_read(folder, summary, score))
+            read.append(Result(folder, summary, read_settings(folder), read_rows(folder)))
+            notes += [
+                f"Its metrics lack steps {a:,} to {b:,}: {folder}." for a, b in summary["gaps"]
+            ]
         except (RunError, OSError, ValueError, KeyError, TypeError) as error:
             notes.append(f"Damaged, left out: {folder} ({error!r}).")
-    _name_tasks(results)
+    _name_tasks(read)
+    results = _scored(read, wanted, notes)
     _name_methods(results)
     kept = []
     for same in group(results, lambda r: (r.task, r.method, r.seed)).values():
-        kept.append(longest := max(same, key=lambda r: r.step))
+        kept.append(best := max(same, key=_newness))
         notes += [
-            f"A repeat of {longest.folder}, left out: {r.folder}." for r in same if r is not longest
+            f"A repeat of {best.folder}, left out: {r.folder}." for r in same if r is not best
         ]
     for cell in group(kept, lambda r: (r.task, r.method)).values():
         for r in cell:
-            if r.reason == "stop_step" and r.step < max(other.step for other in cell):
+            if r.summary["reason"] == "stop_step" and r.step < max(other.step for other in cell):
                 notes.append(_unfinished(r.folder, "stopped", r.step, unfinished))
                 kept = [other for other in kept if unfinished or other is not r]
     kept.sort(key=lambda r: (r.task, r.method, r.seed))
-    return kept, [*notes, *_gaps(kept)]
+    return kept, [*notes, *_missing(kept)]
+
+
+def _newness(result: Result) -> tuple[float, ...]:
+    """The longest repeat counts, and then the newest. Format 1 shows that by its name alone."""
+    attempt = result.folder.suffix.removeprefix(".run")
+    return result.step, result.summary["created"], int(attempt) if attempt.isdigit() else 1
 
 
 def _unfinished(folder: Path, status: str, step: int, kept: bool) -> str:
     return f"Unfinished{'' if kept else ', left out'}: {folder} ({status} at step {step:,})."
 
 
-def _folders(roots: list[Path]) -> Iterator[Path]:
-    for root in roots:
-        if not root.is_dir():
-            raise RunError(f"{root} is no folder. Name folders that hold runs, such as runs.")
-        for folder, children, files in os.walk(root, followlinks=True):
-            if {"summary.json", "metrics.jsonl"} & set(files):
-                children.clear()
-                yield Path(folder)
+def _scored(results: list[Result], wanted: str | None, notes: list[str]) -> list[Result]:
+    """Chooses each run's score. A benchmark that evaluates at the end alone is judged by that."""
+    scored = []
+    for runs in group(results, lambda r: r.task).values():
+        final = all(_evaluates_at_the_end_alone(run) for run in runs)
+        for run in runs:
+            run.curve_of = EVAL if "opponent" in run.options else wanted or TRAIN
+            run.measure = EVAL if final and not wanted else run.curve_of
+            if run.summary.get(run.measure) is None:
+                why = (
+                    "resumes cut its episodes short"
+                    if run.summary["mostly_cut"]
+                    else "no episode ended"
+                )
+                why = f"{why}; try --score eval" if run.measure == TRAIN else "it has no evaluation"
+                notes.append(f"No {run.measure}, left out: {run.folder} ({why}).")
+            elif not run.curve(run.measure).size:
+                notes.append(f"Damaged, left out: {run.folder} (metrics.jsonl holds no scores).")
+            else:
+                run.curve_of = run.curve_of if run.curve().size else run.measure
+                if run.measure == EVAL:
+                    run.settings["eval.greedy"] = as_typed(run.config["eval"]["greedy"])
+                scored.append(run)
+    return scored
 
 
-def _read(folder: Path, summary: dict[str, Any], score: str) -> Result:
-    config = read_settings(folder)
-    settings = {key: value for key, value in config.items() if key not in NO_PART_OF_A_METHOD}
-    preset = f" {Path(config['preset']).stem.lower()}" if config["preset"] else ""
-    rows = read_rows(folder)
-    if score == "eval_return":
-        settings["eval.greedy"] = config["eval"]["greedy"]
-        points = [
-            (r.get("eval_step", r["step"]), r["seconds"], 1.0, r[score]) for r in rows if score in r
-        ]
-    else:
-        points = [
-            (r["step"], r["seconds"], r["episodes"], r["episode_return"])
-            for r in rows
-            if r["episodes"]
-        ]
-    if not points:
-        raise ValueError("metrics.jsonl holds no scores")
-    return Result(
-        folder=folder,
-        algorithm=label(summary["algorithm"], summary["variant"]) + preset,
-        env=config["env"],
-        seed=config["seed"],
-        settings=_as_typed(
-            settings | {"code": "+".join(source[:6] for source in summary["sources"])}
-        ),
-        protocol=_as_typed(summary["protocol"]),
-        step=summary["step"],
-        reason=summary["reason"],
-        measure=score,
-        score=float(summary[score]),
-        curve=np.array(points, float).T,
-        has_league="league" in summary,
-    )
+def _evaluates_at_the_end_alone(run: Result) -> bool:
+    evaluated = run.is_atari and run.summary.get(EVAL) is not None
+    return evaluated and run.config["eval"]["every_steps"] == 0
 
 
-def _as_typed(settings: dict[str, Any]) -> dict[str, str]:
-    return {k: v if isinstance(v, str) else json.dumps(v) for k, v in flatten(settings)}
+def _typed(settings: dict[str, Any]) -> dict[str, str]:
+    return {key: as_typed(value) for key, value in flatten(settings)}
 
 
-def _differing(dicts: list[dict[str, str]]) -> set[str]:
-    return {key for key in set().union(*dicts) if len({each.get(key) for each in dicts}) > 1}
+def _differing(dicts: list[dict[str, str]], lacking_counts: bool = True) -> set[str]:
+    def values(key: str) -> set[str | None]:
+        return {each.get(key) for each in dicts if lacking_counts or key in each}
+
+    return {key for key in set().union(*dicts) if len(values(key)) > 1}
 
 
 def _spell(values: dict[str, str], keys: set[str]) -> str:
@@ -179,36 +186,46 @@ def _spell(values: dict[str, str], keys: set[str]) -> str:
 
 
 def _name_tasks(results: list[Result]) -> None:
-    def kind(result: Result) -> str:
-        atari = "noop_max" in result.protocol and not result.env.startswith("gymnasium:")
-        return "Atari" if atari else result.env
-
-    for name, alike in group(results, kind).items():
+    for name, alike in group(results, lambda r: "Atari" if r.is_atari else r.env).items():
         keys = _differing([result.protocol for result in alike])
         for result in alike:
             suffix = f" ({_spell(result.protocol, keys) or 'default'})" if keys else ""
             result.task = result.env + suffix
-            result.suite = name + suffix if name == "Atari" else "Other envs"
+            result.suite = name + suffix if result.is_atari else "Other envs"
 
 
 def _name_methods(results: list[Result]) -> None:
     """Defaults follow the env, so methods differ within one env, or among Atari's games."""
+    weights = linked(accepted(r.summary, "init_weights") for r in results)
     for algorithm, alike in group(results, lambda r: r.algorithm).items():
-        by_env = group(alike, lambda r: "Atari" if r.suite.startswith("Atari") else r.env).values()
-        keys = set().union(*(_differing([r.settings for r in runs]) for runs in by_env))
-        built_in = [r.settings for r in alike if not r.env.startswith("gymnasium:")]
-        keys |= _differing(built_in) & {"code"}  # A Python env's own source is part of its code.
+        for result, code in zip(alike, code_names([r.summary for r in alike]), strict=True):
+            result.settings["code"] = code
+            if own := result.summary["init_weights"]:
+                result.settings["init_weights"] = weights[own][:6]
+        for runs in group(alike, lambda r: r.settings["code"]).values():
+            predated = _typed({k: x for r in runs for k, x in r.summary["predated"].items()})
+            for result in runs:
+                result.settings = predated | result.settings
+        by_env = group(alike, lambda r: "Atari" if r.is_atari else r.env).values()
+        keys = set().union(*(_differing([r.settings for r in runs], False) for runs in by_env))
+        # In format 1, a Python env's own source is part of the hash.
+        comparable = [r for r in alike if r.summary["files"] or not r.env.startswith("gymnasium:")]
+        keys |= _differing([r.settings for r in comparable]) & {"code"}
+        if len(
+            {(r.settings.get("init_from"), r.settings.get("init_weights")) for r in alike}
+        ) == len({r.settings.get("init_from") for r in alike}):
+            keys.discard("init_weights")  # The paths tell them apart already.
         for result in alike:
             result.method = f"{algorithm} {_spell(result.settings, keys)}".strip()
 
 
-def _gaps(results: list[Result]) -> Iterator[str]:
+def _missing(results: list[Result]) -> Iterator[str]:
     seeds, cells = {r.seed for r in results}, group(results, lambda r: (r.task, r.method))
-    on_task, leagues = group(results, lambda r: r.task), {r.method for r in results if r.has_league}
-    for task in on_task:
+    leagues = {r.method for r in results if "league" in r.summary}
+    for task, on_task in group(results, lambda r: r.task).items():
         for method in sorted({r.method for r in results}):
             runs = cells.get((task, method), [])
-            if method in leagues and not any("opponent" in r.protocol for r in on_task[task]):
+            if method in leagues and "opponent" not in on_task[0].options:
                 continue
             if missing := sorted(seeds - {r.seed for r in runs}):
                 yield f"Missing: {method} on {task}, seed {', '.join(map(str, missing))}."

@@ -1,6 +1,7 @@
 """Means over seeds and games with bootstrap intervals, after Agarwal et al. (2021)."""
 
 import csv
+import functools
 import itertools
 from collections.abc import Callable
 from pathlib import Path
@@ -9,15 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from experiments.report.results import Result, group
+from experiments.report.published import DATA
+from experiments.report.results import Result, group, steps_differ
 
 RESAMPLES, CURVE_POINTS = 2000, 50
-BASELINES = Path(__file__).parent.parent / "atari57_random_human.csv"  # As tabulated in DQN Zoo.
+
+
+@functools.cache
+def human_scores() -> dict[str, tuple[float, float]]:
+    """Each Atari game's scores of random and of human play."""
+    with (DATA / "atari57_random_human.csv").open() as file:
+        return {r["game"]: (float(r["random"]), float(r["human"])) for r in csv.DictReader(file)}
 
 
 class Estimate(NamedTuple):
     value: Any
-    low: Any  # The ends of a 95% interval.
+    low: Any  # The ends of a 95% interval, or NaN if there is only one seed.
     high: Any
 
 
@@ -29,6 +37,8 @@ def bootstrap(statistic: Callable[..., np.ndarray], *scores: np.ndarray) -> Esti
         for x in scores
     ]
     low, high = np.percentile(statistic(*draws), [2.5, 97.5], axis=0)
+    if min(x.shape[1] for x in scores) == 1:
+        low = high = np.nan * low
     return Estimate(statistic(*(x[None] for x in scores))[0], low, high)
 
 
@@ -51,9 +61,13 @@ def profile(scores: np.ndarray, thresholds: np.ndarray) -> Estimate:
 
 
 def mean_curve(runs: list[Result]) -> dict[str, Any]:
-    """Scores averaged in equal bins of steps, as far as every seed went, then over seeds."""
-    edges = np.linspace(0, min(run.curve[0, -1] for run in runs), CURVE_POINTS + 1)
-    binned = [_binned(run.curve, edges) for run in runs]
+    """Scores averaged in equal bins of steps, as far as every seed went, then over seeds.
+
+    The times are those of the median seed, as one seed of a sweep compiles for all.
+    """
+    curves = [run.curve() for run in runs]
+    edges = np.linspace(0, min(curve[0, -1] for curve in curves), CURVE_POINTS + 1)
+    binned = [_binned(curve, edges) for curve in curves]
     steps = np.unique(np.concatenate([[each[0, 0] for each in binned], edges]))
     steps = steps[steps >= max(each[0, 0] for each in binned)] if len(runs) > 1 else binned[0][0]
     steps = steps if len(steps) else edges[-1:]
@@ -62,7 +76,7 @@ def mean_curve(runs: list[Result]) -> dict[str, Any]:
     low, high = np.percentile(shares @ scores / len(runs), [2.5, 97.5], axis=0)
     arrays = {
         "steps": steps,
-        "seconds": seconds.mean(0),
+        "seconds": seconds[seconds[:, -1].argsort()[(len(runs) - 1) // 2]],
         "mean": scores.mean(0),
         "low": low,
         "high": high,
@@ -87,6 +101,7 @@ class Comparison(NamedTuple):
 
     tasks: list[str]
     seeds: dict[str, int]
+    steps: str  # A sentence, if the runs differ in length.
     improvements: dict[tuple[str, str], Estimate]
     aggregates: dict[str, dict[str, Estimate]]  # By statistic, then method. Human-normalised.
     thresholds: np.ndarray
@@ -95,9 +110,8 @@ class Comparison(NamedTuple):
 
 def compare(results: list[Result]) -> Comparison | None:
     """Tasks weigh alike, so a method uses as many seeds on each as it has on all."""
-    with BASELINES.open() as file:
-        human = {r["game"]: (float(r["random"]), float(r["human"])) for r in csv.DictReader(file)}
-    normalised = results[0].suite.startswith("Atari") and any(r.env in human for r in results)
+    human = human_scores()
+    normalised = results[0].is_atari and any(r.env in human for r in results)
     results = [r for r in results if r.env in human or not normalised]
     cells = group(results, lambda r: (r.method, r.task))
     methods = sorted({r.method for r in results})
@@ -105,9 +119,11 @@ def compare(results: list[Result]) -> Comparison | None:
     if not tasks:
         return None
 
+    raw, steps = _at_common_steps([r for r in results if r.task in tasks])
+
     def score(result: Result) -> float:
         zero, one = human[result.env] if normalised else (0, 1)
-        return (result.score - zero) / (one - zero)
+        return (raw[result.folder] - zero) / (one - zero)
 
     seeds = {m: min(len(cells[m, t]) for t in tasks) for m in methods}
     scores = {
@@ -116,11 +132,23 @@ def compare(results: list[Result]) -> Comparison | None:
     pairs = itertools.combinations(methods, 2)
     improvements = {(a, b): bootstrap(improvement, scores[a], scores[b]) for a, b in pairs}
     if not normalised:
-        return Comparison(tasks, seeds, improvements, {}, np.zeros(0), {})
+        return Comparison(tasks, seeds, steps, improvements, {}, np.zeros(0), {})
     aggregates = {
         name: {m: bootstrap(f, scores[m]) for m in methods} for name, f in AGGREGATES.items()
     }
     pooled = np.concatenate([x.ravel() for x in scores.values()])
     thresholds = np.linspace(min(0, pooled.min()), np.clip(1.05 * pooled.max(), 0.1, 8), 81)
     profiles = {m: profile(scores[m], thresholds) for m in methods}
-    return Comparison(tasks, seeds, improvements, aggregates, thresholds, profiles)
+    return Comparison(tasks, seeds, steps, improvements, aggregates, thresholds, profiles)
+
+
+def _at_common_steps(results: list[Result]) -> tuple[dict[Path, Any], str]:
+    """Each run's score at the last step that all runs of its task reached, and a word on that."""
+    by_task = group(results, lambda r: r.task)
+    common = {task: min(run.step for run in runs) for task, runs in by_task.items()}
+    uneven = [f"{common[task]:,} on {task}" for task, runs in by_task.items() if steps_differ(runs)]
+    scores = {run.folder: run.score_at(common[run.task]) for run in results}
+    if None in scores.values():
+        final = {run.folder: run.score for run in results}
+        return final, "These are final scores, NOT at a common step, as the runs differ in length."
+    return scores, f"Compared at a common step: {'; '.join(uneven)}." * bool(uneven)

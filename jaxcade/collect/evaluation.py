@@ -2,11 +2,12 @@
 
 import dataclasses
 from statistics import fmean
+from typing import Any
 
 import envs
 from envs import EnvError
 from jaxcade.collect.partial_rollout import Act
-from jaxcade.collector import Collector, OnStep, Order
+from jaxcade.collector import Collector, Episode, OnStep, Order
 from jaxcade.config import RunConfig
 from jaxcade.model import Model
 from jaxcade.rivals import Lineup
@@ -15,7 +16,7 @@ MOST_ENVS = 16
 LONGEST_EPISODE = 100_000  # For envs without a time limit of their own.
 
 
-def evaluate(
+def play_episodes(
     config: RunConfig,
     act: Act,
     policy: Model,
@@ -23,27 +24,29 @@ def evaluate(
     episodes: int,
     on_step: OnStep = lambda: None,
     lineup: Lineup = (),
-) -> list[float]:
-    """The scores of whole episodes. The same policy and seed give the same ones.
+    round_: int = 0,
+) -> list[Episode]:
+    """Whole episodes. The same policy, seed and round give the same ones.
 
     Each env owes a fixed share of them: taking the first episodes to end would favour short ones.
     """
     count = min(episodes, MOST_ENVS)
     quotas = [len(range(env, episodes, count)) for env in range(count)]
-    scores: list[list[float]] = [[] for _ in quotas]
+    ended: list[list[Episode]] = [[] for _ in quotas]
     # A sampled evaluation explores as training does at its end.
     step = config.total_steps
-    with Collector(config, act, step=step, evaluation_envs=count, greedy=greedy) as collector:
+    how: Any = {"evaluation_envs": count, "evaluation_round": round_, "greedy": greedy}
+    with Collector(config, act, step=step, **how) as collector:
         longest = 2 * max(quotas) * (collector.spec.time_limit or LONGEST_EPISODE)
-        while any(len(played) < quota for played, quota in zip(scores, quotas, strict=True)):
+        while any(len(played) < quota for played, quota in zip(ended, quotas, strict=True)):
             if collector.step > step + longest * config.num_envs:
                 raise EnvError(
                     f"A game of {config.env} does not end, so it cannot be scored. "
                     "Set env_options.max_episode_steps, or eval.episodes=0."
                 )
             for episode in collector.play(Order(policy, lineup, 0), on_step).episodes:
-                scores[episode.env].append(episode.score)
-    return [score for played, quota in zip(scores, quotas, strict=True) for score in played[:quota]]
+                ended[episode.env].append(episode)
+    return [each for played, quota in zip(ended, quotas, strict=True) for each in played[:quota]]
 
 
 class Evaluator:
@@ -56,13 +59,16 @@ class Evaluator:
         """In a game for two it plays every fixed opponent."""
         config = self._config
         how = self._act, policy, config.eval.greedy, config.eval.episodes, on_step
-        scores = evaluate(config, *how)
-        self._metrics = {"eval_return": fmean(scores)}
+        episodes = play_episodes(config, *how)
+        self._metrics = {
+            "eval_return": fmean(each.score for each in episodes),
+            "eval_truncated": fmean(each.truncated for each in episodes),
+        }
         for name in envs.describe(config.env, config.env_options).opponents:
             other = dataclasses.replace(config, env_options=config.env_options | {"opponent": name})
-            played = scores if other == config else evaluate(other, *how)
-            self._metrics[f"wins_vs_{name}"] = fmean(score > 0 for score in played)
-            self._metrics[f"losses_vs_{name}"] = fmean(score < 0 for score in played)
+            played = episodes if other == config else play_episodes(other, *how)
+            self._metrics[f"wins_vs_{name}"] = fmean(each.score > 0 for each in played)
+            self._metrics[f"losses_vs_{name}"] = fmean(each.score < 0 for each in played)
 
     def done(self) -> bool:
         return True

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from envs import Spec
 from jaxcade import RunError
+from envs import Spec
 from jaxcade.collect.partial_rollout import Act
 from jaxcade.collector import Collector, Episode, OnStep, Order, Played
 from jaxcade.config import RunConfig
@@ -24,6 +24,7 @@ from jaxcade.rivals import Lineup
 from jaxcade.rollout import Rollout
 
 BYTES_AN_ENV = 2**20  # An Atari emulator takes about this much; most envs take less.
+LARGE_FRAME = 2**20
 POLL_SECONDS = 0.1
 
 
@@ -133,6 +134,12 @@ def require_rollout_fits(config: RunConfig, spec: Spec) -> None:
     copies = 2 + config.lag + (config.groups > 1)
     each = rows * (copies * spec.frame_bytes + 100) + BYTES_AN_ENV * (spec.stack > 1)
     if (need := config.num_envs * each) > free_memory():
+        if spec.frame_bytes > LARGE_FRAME:
+            raise RunError(
+                f"One observation of {config.env} takes {in_bytes(spec.frame_bytes)}, as arrays of "
+                f"{[part.shape for part in spec.frame]}, so its rollouts need {in_bytes(need)}. "
+                "Shrink the observation. A Discrete one is one-hot: split it into a MultiDiscrete."
+            )
         raise RunError(
             f"Rollouts of num_envs={config.num_envs} x rollout_steps={config.rollout_steps} need "
             f"{in_bytes(need)}, but {in_bytes(free_memory())} are free. Lower one of the two"

@@ -59,7 +59,22 @@ def replicate(tree: TreeT, mesh: Mesh | None) -> TreeT:
         return tree
     everywhere = NamedSharding(mesh, PartitionSpec())
     spread = functools.partial(jax.make_array_from_process_local_data, everywhere)
-    return jax.tree.map(spread, multihost_utils.broadcast_one_to_all(tree))
+    leaves, structure = jax.tree.flatten(tree)
+    arrays = [jax.random.key_data(x) if is_key(x) else x for x in leaves if not isinstance(x, str)]
+    shared = iter(multihost_utils.broadcast_one_to_all(arrays))
+
+    def like(x: Any) -> Any:
+        if is_key(x):
+            return jax.random.wrap_key_data(spread(next(shared)), impl=jax.random.key_impl(x))
+        if isinstance(x, jax.Array | np.ndarray):
+            return spread(next(shared))
+        return x if isinstance(x, str) else next(shared).item()
+
+    return jax.tree.unflatten(structure, map(like, leaves))
+
+
+def is_key(x: Any) -> bool:
+    return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def local(tree: TreeT) -> TreeT:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from envs import Spec
+import envs
 from jaxcade.collect.groups import LocalGroups
 from jaxcade.collect.partial_rollout import Act
 from jaxcade.config import RunConfig
@@ -35,13 +35,14 @@ class SecondaryTraining:
 
     run = None
 
-    def __init__(self, config: RunConfig, act: Act, spec: Spec, request: StopRequest) -> None:
-        self._config, self._act, self._spec, self._request = config, act, spec, request
+    def __init__(self, config: RunConfig, act: Act, request: StopRequest) -> None:
+        self._config, self._act, self._request = config, act, request
         self.resources = ExitStack()
 
     def restore(self, init: Callable[..., Any]) -> Any:
         config = self._config
-        state = init(config, self._spec, jax.random.PRNGKey(config.seed))
+        spec = envs.describe(config.env, config.env_options).spec
+        state = init(config, spec, jax.random.PRNGKey(config.seed))
         self.step = devices.gather(None)[0]
         if self.step is None:
             raise NothingToTrain

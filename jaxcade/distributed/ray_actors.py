@@ -15,7 +15,7 @@ from jaxcade.collect.groups import EnvGroups, wait_for
 from jaxcade.collector import Collector, OnStep, Order
 from jaxcade.config import RunConfig, build, to_dict
 from jaxcade.distributed.ray_cluster import PATIENCE_SECONDS, connected
-from jaxcade.launch.algorithms import find_algorithm, name_of, policy_template
+from jaxcade.launch.algorithms import algorithm_of, find_algorithm, policy_template, reference_to
 from jaxcade.logs.progress import say
 from jaxcade.model import Model
 from jaxcade.runs.identity import identify
@@ -30,10 +30,12 @@ class RayGroups(EnvGroups):
     def __init__(self, config: RunConfig, step: int, env_state: Any) -> None:
         super().__init__(config, step, env_state)
         self._lives: dict[int, str] = {}
+        if identify(config).is_live:
+            raise RunError("Collectors cannot import a notebook's classes. Move those to a file.")
         with ExitStack() as stack:
             ray = self._ray = stack.enter_context(connected(config.ray_address, config.collectors))
             actor = ray.remote(max_restarts=-1, max_task_retries=RETRIES)(Worker)
-            run = name_of(type(config)), to_dict(config), _source(config)
+            run = reference_to(type(config)), to_dict(config), _source(config)
             # All at once, or two runs could each hold a part of what the other waits for.
             cpus = ray.util.placement_group([{"CPU": 1}] * config.collectors)
             stack.callback(ray.util.remove_placement_group, cpus)
@@ -88,8 +90,8 @@ class Worker:
 
     def __init__(self, name: str, settings: dict[str, Any], source: str, group: int) -> None:
         jax.config.update("jax_platforms", "cpu")
-        self._algorithm = find_algorithm(name)
-        self._config = config = build(self._algorithm.Config, settings)
+        self._config = config = build(find_algorithm(name).Config, settings)
+        self._algorithm = algorithm_of(type(config))
         self._same_source = _source(config) == source
         self._structure = jax.tree.structure(policy_template(config))
         self._signature = group, uuid.uuid4().hex
@@ -128,6 +130,4 @@ def _arrays(x: Any) -> Any:
 
 
 def _source(config: RunConfig) -> str:
-    return identify(
-        type(config), None, envs.describe(config.env, config.env_options).modules
-    ).source
+    return identify(config).source

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from envs.patching import replaced
 from jaxcade import RunError
+from envs.patching import replaced
 
 SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -2,28 +2,40 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-import conf
 import envs
 from jaxcade import RunError
-from jaxcade.config import ConfigT, RunConfig, build, to_dict
+from jaxcade.config import ConfigT, Origin, RunConfig, build, flatten, learning_settings, to_dict
 from jaxcade.launch.algorithms import find_algorithm, name_of, serving
+from jaxcade.launch.recipes import Recipes
+from jaxcade.model import fitting_network, network_class
+from jaxcade.runs.source import remember_imports
 
-CONF = Path(conf.__file__).parent
 
+def load_config(algorithm: str | type[RunConfig], *overrides: str, **settings: Any) -> Any:
+    """The config that `jaxcade <algorithm> <overrides>` would run.
 
-def load_config(algorithm: str, *overrides: str) -> Any:
-    """The config that `python algos/<algorithm>.py <overrides>` would run."""
-    return compose(find_algorithm(algorithm).Config, parse_overrides(overrides))
+    `algorithm` may also be a `Config` class, and a keyword may hold a class: `network=MyTorso`.
+    """
+    kind = algorithm if isinstance(algorithm, type) else find_algorithm(str(algorithm)).Config
+    given, classes = parse_overrides(overrides), {}
+    for key, value in settings.items():
+        if isinstance(value, type):
+            classes[key] = value
+        OmegaConf.update(
+            given, key, f"{value.__module__}:{value.__name__}" if key in classes else value
+        )
+    config = compose(kind, given, classes=classes)
+    remember_imports()
+    return config
 
 
 def parse_overrides(overrides: Iterable[str]) -> DictConfig:
@@ -45,26 +57,50 @@ def unreadable_override(error: Exception) -> str:
     )
 
 
-def compose(config_type: type[ConfigT], given: DictConfig) -> ConfigT:
-    defaults = dataclasses.asdict(config_type())
+def compose(
+    config_type: type[ConfigT],
+    given: DictConfig,
+    recipes: Recipes | None = None,
+    classes: Mapping[str, type] = {},
+) -> ConfigT:
+    recipes, defaults = recipes or Recipes(config_type), to_dict(config_type())
+    own = {key: value for key, value in vars(config_type()).items() if isinstance(value, type)}
 
     def layered(*layers: Any) -> ConfigT:
         try:
-            merged = OmegaConf.to_container(OmegaConf.merge(defaults, *layers, given), resolve=True)
+            merged: Any = OmegaConf.to_container(
+                OmegaConf.merge(defaults, *layers, given), resolve=True
+            )
         except (OmegaConfBaseException, TypeError) as error:
             raise RunError(f"The settings do not compose: {error}") from None
-        return build(config_type, merged)  # type: ignore[arg-type]
+        kept = {key: kind for key, kind in own.items() if merged[key] == defaults[key]}
+        return build(config_type, merged | kept | dict(classes))
 
     first = layered()
-    family = envs.describe(first.env, first.env_options).family
-    by_family = _read(_recipe_paths(config_type, "{}.yaml")[0]).get(family) or {}
-    preset = _preset(config_type, first.preset, family) if first.preset else {}
-    return complete(layered(by_family, preset, {"env_options": envs.implied_options(first.env)}))
+    env, implied = envs.describe(first.env, first.env_options), envs.implied_options(first.env)
+    fitting = {"network": fitting_network(env.spec)} if defaults["network"] == "nature" else {}
+    preset = recipes.preset(first.preset, env.family) if first.preset else {}
+    config = complete(
+        layered(fitting, recipes.for_family(env.family), preset, {"env_options": implied})
+    )
+    typed = dict(flatten({"env_options": implied})) | _typed(given)
+    origin = Origin(typed, dict(flatten(learning_settings(config))))
+    return dataclasses.replace(config, composed_from=origin)
 
 
-def complete(config: ConfigT) -> ConfigT:
+def _typed(given: Any) -> dict[str, Any]:
+    """Without the keys that Hydra has left missing."""
+    pairs = flatten(cast(Any, OmegaConf.to_container(given)))
+    return {key: value for key, value in pairs if value != MISSING}
+
+
+def _fields(config: RunConfig) -> dict[str, Any]:
+    return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+
+
+def complete(config: ConfigT, config_type: type[ConfigT] | None = None) -> ConfigT:
     """Checks a config against its env, and spells out every value that is left to be derived."""
-    config = build(type(config), dataclasses.asdict(config))
+    config = build(config_type or type(config), _fields(config))
     env = envs.describe(config.env, config.env_options)
     if config.needs_two_players and not env.opponents:
         raise RunError(f"{env.name} is no game for two. Try ConnectFour or football:1_vs_1_easy.")
@@ -74,7 +110,11 @@ def complete(config: ConfigT) -> ConfigT:
             f"These can: {', '.join(serving(kind))}."
         )
     needs, axes = ("teams", 2) if config.network == "teams" else ("images", 3)
-    if config.network != "mlp" and len(env.spec.frame[0].shape) != axes:
+    if (
+        not network_class(config)
+        and config.network != "mlp"
+        and len(env.spec.frame[0].shape) != axes
+    ):
         raise RunError(f"network={config.network} needs {needs}, which {env.name} lacks. Use mlp.")
     if config.xla_rollout and not env.traceable:
         raise RunError(
@@ -82,7 +122,7 @@ def complete(config: ConfigT) -> ConfigT:
         )
     config.check()
     mode = config.wandb.mode or os.environ.get("WANDB_MODE", "offline")
-    settings = to_dict(config) | {
+    settings = _fields(config) | {
         "env": env.name,
         "env_options": env.protocol,
         "hidden": config.hidden_sizes,
@@ -91,52 +131,3 @@ def complete(config: ConfigT) -> ConfigT:
         "wandb": dataclasses.asdict(config.wandb) | {"mode": mode},
     }
     return build(type(config), settings)
-
-
-def presets(config_type: type[RunConfig]) -> dict[str, Path]:
-    folders = reversed(_recipe_paths(config_type, "presets/{}"))
-    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.yaml"))}
-
-
-def _recipe_paths(config_type: type[RunConfig], pattern: str) -> list[Path]:
-    """A copied algorithm uses its own YAML where it has some, and else its original's."""
-    paths = (CONF / pattern.format(name) for name in (name_of(config_type), config_type.recipes))
-    return [path for path in paths if path.exists()]
-
-
-def _preset(config_type: type[RunConfig], name: str, family: str) -> DictConfig:
-    known = presets(config_type)
-    path = Path(name) if name.lower().endswith((".yaml", ".yml")) else known.get(name.lower())
-    if path is None:
-        raise RunError(
-            f"{name_of(config_type)} has no preset {name!r}. "
-            f"Use {' or '.join([*known, 'the path of a YAML file'])}."
-        )
-    if not (settings := _read(path)):
-        raise RunError(f"The preset {path} is empty. Give it lines of the form `key: value`.")
-    families = settings.pop("families", None)
-    families = [families] if isinstance(families, str) else families
-    if families is not None and family not in (str(each).lower() for each in families):
-        raise RunError(
-            f"preset={name} is for {', '.join(families)} envs, not for {family} ones. "
-            "Leave it out to get the family's defaults."
-        )
-    if "env" in settings:
-        raise RunError(f"The preset {path} names an env. Give env= on the command line instead.")
-    nested = OmegaConf.create()
-    for key, value in settings.items_ex(resolve=False):  # `eval.episodes: 3` is a nested key too.
-        OmegaConf.update(nested, str(key), value)
-    return nested
-
-
-def _read(path: Path) -> DictConfig:
-    try:
-        with path.open("rb") as file:
-            settings = OmegaConf.load(file)
-    except OSError as error:
-        raise RunError(f"Cannot read {path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise RunError(f"Cannot read {path} as UTF-8 YAML: {error}") from None
-    if not isinstance(settings, DictConfig) or any("=" in str(key) for key in settings):
-        raise RunError(f"{path} must hold lines of the form `key: value`.")
-    return settings

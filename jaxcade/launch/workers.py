@@ -17,8 +17,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from jaxcade import RunError
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from jaxcade.launch.signals import stop_signals
 
 _slot: filelock.BaseFileLock | None = None  # A worker holds its place for as long as it lives.
 _signals: list[int] = []
@@ -35,7 +34,7 @@ def supervised() -> Iterator[None]:
         for worker in multiprocessing.active_children():
             worker.terminate()
 
-    for number in STOP_SIGNALS:
+    for number in stop_signals():
         signal.signal(number, pass_on)
     try:
         yield
@@ -80,7 +79,7 @@ def share(
 
 def _note_signals() -> None:
     """A worker that died of a signal, even an idle one, would make joblib kill the others."""
-    for number in STOP_SIGNALS:
+    for number in stop_signals():
         signal.signal(number, lambda number, _: _signals.append(number))
 
 

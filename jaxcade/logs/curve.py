@@ -5,8 +5,8 @@ import io
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from jaxcade.logs.metrics import Row
 from jaxcade.logs.scores import RECENT_EPISODES
+from jaxcade.runs.folder import Row
 
 SERIES = {
     "episode_return": {"label": "training episodes", "color": "C0", "alpha": 0.3, "linewidth": 1},

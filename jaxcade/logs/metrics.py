@@ -3,23 +3,20 @@
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxcade import flatten
 from jaxcade.runs.checkpoints import NonFiniteError
+from jaxcade.runs.folder import OF_EPISODES, Row, read_rows
 
-Row = dict[str, float]
-
-
-def read_rows(folder: Path) -> list[Row]:
-    """All whole rows. A run that is live or was killed may end in half of one."""
-    path = folder / "metrics.jsonl"
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return json.loads(b"[" + b",".join(lines) + b"]")
+DIVERGENCE = ("loss", "grad_norm")  # Any other metric that is not finite is left out of its mean.
+LONGEST_VECTOR = 64  # A larger array is logged by its quantiles.
+QUANTILES = {"min": 0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1}
 
 
 class MetricsLog:
@@ -33,6 +30,12 @@ class MetricsLog:
         whole = self._path.read_bytes()[: saved["size"]].rfind(b"\n") + 1
         os.truncate(self._path, whole)
         self.step: int = saved["step"]  # Of the last row.
+        last = (
+            [0, *(row["step"] for row in read_rows(folder))][-1]
+            if whole < saved["size"]
+            else self.step
+        )
+        self.gap = [last, self.step] if last < self.step else None  # Its rows are missing.
         self._sums: dict[str, tuple[float, int]] = saved["sums"]
         self._unfetched: list[Mapping[str, Any]] = []
         self._on_accelerator = jax.default_backend() != "cpu"
@@ -49,8 +52,8 @@ class MetricsLog:
         self._unfetched.append(metrics)
 
     def add_episodes(self, episodes: Sequence[Any]) -> None:
-        self._sum("episode_return", sum(episode.score for episode in episodes), len(episodes))
-        self._sum("episode_length", sum(episode.length for episode in episodes), len(episodes))
+        for name, field in OF_EPISODES.items():
+            self._sum(name, sum(getattr(episode, field) for episode in episodes), len(episodes))
 
     def _sum(self, name: str, value: float, count: int = 1) -> None:
         total, before = self._sums.get(name, (0.0, 0))
@@ -60,19 +63,37 @@ class MetricsLog:
         """Raises `NonFiniteError` if learning has diverged."""
         with jax.transfer_guard_device_to_host("allow"):
             for metrics in self._unfetched:
-                for name, array in metrics.items():
-                    if not math.isfinite(value := np.asarray(array).item()):
+                for name, value in _numbers(metrics):
+                    if math.isfinite(value):
+                        self._sum(name, value)
+                    elif name in DIVERGENCE:
                         raise NonFiniteError(f"{name} is {value}")
-                    self._sum(name, value)
         self._unfetched.clear()
 
     def write(self, step: int, exact: Mapping[str, float | None]) -> Row:
         self.fetch()
         means = {name: total / count for name, (total, count) in sorted(self._sums.items())}
         episodes = {"episodes": self._sums.get("episode_return", (0, 0))[1]}
-        row = {"step": step, **exact, **episodes, **means}
+        row = {"step": step, **exact, **episodes}
+        row |= {name: mean for name, mean in means.items() if name not in row}
         present = {name: value for name, value in row.items() if value is not None}
         with self._path.open("a") as file:
             file.write(json.dumps(present) + "\n")
         self.step, self._sums = step, {}
         return present
+
+
+def _numbers(metrics: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    """A vector, such as a histogram, becomes `name/0`, `name/1`, ..."""
+    for name, value in metrics.items():
+        if isinstance(value, dict):
+            yield from _numbers(dict(flatten(value, f"{name}/")))
+        elif isinstance(value, tuple):  # As `jnp.histogram` gives counts and edges.
+            yield from _numbers({f"{name}/{i}": item for i, item in enumerate(value)})
+        elif (array := np.asarray(value)).size == 1:
+            yield name, array.item()
+        elif array.size <= LONGEST_VECTOR:
+            yield from ((f"{name}/{i}", x) for i, x in enumerate(array.ravel().tolist()))
+        else:
+            levels = np.quantile(array.astype(float), list(QUANTILES.values())).tolist()
+            yield from ((f"{name}/{key}", x) for key, x in zip(QUANTILES, levels, strict=True))

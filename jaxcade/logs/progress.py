@@ -1,12 +1,15 @@
 """What the user sees while a run trains: a live bar, or plain lines where there is no terminal."""
 
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from multiprocessing import parent_process
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, TextIO
 
 import rich
 from rich.console import RenderableType
@@ -26,9 +29,14 @@ class Status(NamedTuple):
     activity: str
 
 
-def say(message: str) -> None:
-    """Prints a message as it is, above the bar."""
-    print(message + "\n", end="", flush=True)  # One write, so that threads cannot split it.
+def say(message: str, stream: TextIO | None = None, end: str = "\n") -> None:
+    """Prints a message as it is, above the bar. If nobody reads any more, training goes on."""
+    stream = stream or sys.stdout
+    try:
+        print(message + end, end="", file=stream, flush=True)  # Threads cannot split one write.
+    except OSError:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 class Progress(ExitStack):
@@ -41,7 +49,8 @@ class Progress(ExitStack):
         console = rich.get_console()
         # The workers of a sweep share one terminal, where their bars would overwrite each other.
         if (console.is_interactive or console.is_jupyter) and not parent_process():
-            self.enter_context(Live(get_renderable=self._bar, refresh_per_second=2))
+            (live := Live(get_renderable=self._bar, refresh_per_second=2)).start(refresh=True)
+            self.callback(_stop, live)
         else:
             (printer := threading.Thread(target=self._print_lines, daemon=True)).start()
             self.callback(printer.join)
@@ -67,6 +76,11 @@ class Progress(ExitStack):
         if status.score is not None:
             parts.append(f"score {status.score:,.1f}")
         return "  ".join([*parts, status.activity]).rstrip()
+
+
+def _stop(live: Live) -> None:
+    with suppress(OSError):  # The terminal has been closed.
+        live.stop()
 
 
 def _clock(seconds: float) -> str:

@@ -1,20 +1,19 @@
-"""What a run writes down about itself: config.yaml, summary.json, and its metrics."""
+"""What a run writes down about itself: its settings, source, summary and metrics."""
 
-import uuid
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-import yaml
-
 from jaxcade.collector import Episode
-from jaxcade.config import RunConfig, to_dict
+from jaxcade.config import RunConfig, experiment_id, to_dict
+from jaxcade.launch.algorithms import reference_to
 from jaxcade.logs.clock import Clock
 from jaxcade.logs.metrics import MetricsLog
+from jaxcade.logs.progress import say
 from jaxcade.logs.scores import Scores
 from jaxcade.logs.trackers import Trackers
-from jaxcade.runs.files import write_json, write_text
-from jaxcade.runs.folder import FORMAT, read_summary
+from jaxcade.runs.claim import Claim
+from jaxcade.runs.files import write_json
+from jaxcade.runs.folder import FORMAT, write_settings, write_source
 from jaxcade.runs.identity import Identity
 from jaxcade.runs.provenance import provenance
 
@@ -25,34 +24,43 @@ class RunLog:
     def __init__(
         self,
         config: RunConfig,
-        folder: Path,
+        claim: Claim,
         identity: Identity,
         clock: Clock,
         saved: dict[str, Any] | None,
     ) -> None:
-        self._folder, self._clock = folder, clock
+        self._folder, self._clock, earlier = claim.folder, clock, claim.summary
         self.step: int = saved["step"] if saved else 0  # Agent steps learned from.
-        self.scores = Scores(saved and saved["scores"])
+        self.checkpoint_step = self.step
+        self.scores = Scores(saved and saved["scores"] | {"step": self.step})
         self.eval_step: int = saved["evaluation"][0] if saved else 0
         self.eval_return: float | None = saved["evaluation"][1] if saved else None
-        self.unlogged: dict[str, float] = {}  # An evaluation that waits for the next row.
+        self.unlogged: dict[str, float] = (saved or {}).get("unlogged", {})  # An evaluation.
         if saved:
             clock.load_state(saved["clock"])
-        earlier = read_summary(folder) if (folder / "summary.json").exists() else {}
-        self._summary = {
-            **earlier,
+        self._summary = {"format": FORMAT, "algorithm": identity.algorithm} | earlier
+        self._summary |= {
             "format": FORMAT,
-            **identity._asdict(),
-            "id": earlier.get("id", uuid.uuid4().hex[:12]),
-            "sources": list(dict.fromkeys([*earlier.get("sources", []), identity.source])),
+            "algorithm_file": reference_to(type(config)),
+            "variant": identity.variant,
+            "source": identity.source,
+            "sources": list(dict.fromkeys([*earlier["sources"], identity.source])),
+            "files": identity.digests,
+            "init_weights": (saved and earlier["init_weights"]) or identity.init_weights,
+            "experiment": experiment_id(config),
             "protocol": config.env_options,
-            **provenance(),
+            **provenance([file.path for file in identity.files.values()]),
         }
         self.write_summary("running")
-        settings = yaml.safe_dump(to_dict(config), sort_keys=False, allow_unicode=True)
-        write_text(folder / "config.yaml", settings)
-        self.metrics = MetricsLog(folder, saved and saved["log"])
-        self.trackers = Trackers(config, folder, self._summary)
+        write_settings(self._folder, to_dict(config))
+        texts = {name: file.text for name, file in identity.files.items()}
+        write_source(self._folder, identity.source, texts)
+        self.metrics = MetricsLog(self._folder, saved and saved["log"])
+        if gap := self.metrics.gap:
+            say(f"metrics.jsonl has lost its rows from step {gap[0]:,} to {gap[1]:,}.")
+            self._summary["gaps"] = [*earlier["gaps"], gap]
+            self.write_summary("running")
+        self.trackers = Trackers(config, self._folder, self._summary)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -61,6 +69,7 @@ class RunLog:
             "scores": self.scores.state(),
             "clock": self._clock.state(),
             "evaluation": (self.eval_step, self.eval_return),
+            "unlogged": self.unlogged,
         }
 
     def add(self, step: int, episodes: list[Episode], metrics: Mapping[str, Any]) -> None:
@@ -78,11 +87,12 @@ class RunLog:
         self.unlogged = metrics | {"eval_step": step}
 
     def write_row(self) -> None:
+        recent = self.scores.recent
         exact = {
             "seconds": round(self._clock.seconds, 3),
             "steps_per_second": self._clock.speed,
-            "recent_return": self.scores.recent,
-            "running_return": self.scores.running,
+            "recent_return": recent,
+            "running_return": None if recent is None else self.scores.running,
         }
         self.trackers.log(self.metrics.write(self.step, exact | self.unlogged))
         self.unlogged = {}
@@ -92,8 +102,10 @@ class RunLog:
             "status": status,
             "reason": reason,
             "step": self.step,
+            "checkpoint_step": self.checkpoint_step,
             "seconds": round(self._clock.seconds, 3),
             "train_return": self.scores.train_return(self.step),
+            "mostly_cut": self.scores.mostly_cut(self.step),
             "eval_return": self.eval_return,
             "eval_step": self.eval_step or None,
             "steps_per_second": self._clock.speed,

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxcade.config import RunConfig, experiment_id, to_dict
-from jaxcade.logs.metrics import Row
 from jaxcade.logs.progress import say
-from jaxcade.runs.identity import label
+from jaxcade.runs.folder import Row, label
 
 
 class TensorBoard:
@@ -32,18 +31,21 @@ class Wandb:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        online = config.wandb.mode == "online"
-        if online and not wandb.login(prompt=False):
-            raise RuntimeError("no API key; run `wandb login`, then sync or resume")
+        mode = config.wandb.mode
+        # The command's mode wins over WANDB_MODE, under which W&B would not look for a key.
+        wandb.setup(wandb.Settings(mode=mode))
+        if mode == "online" and not wandb.login(prompt=False):
+            say("W&B has no API key, so it logs offline. Run `wandb login`, then `wandb sync`.")
+            mode = "offline"
         algorithm = label(summary["algorithm"], summary["variant"])
         group = f"{algorithm}-{config.env}-{experiment_id(config)}"
         self._run = wandb.init(
-            mode=config.wandb.mode,
+            mode=mode,
             project=config.wandb.project,
             entity=config.wandb.entity,
             dir=folder,
             id=summary["id"],
-            resume="allow" if online else None,
+            resume="allow",  # Offline too, so that a sync joins the parts of a resumed run.
             group=group,
             name=f"{group}-{folder.name}",
             config=to_dict(config) | {"algorithm": algorithm},

@@ -1,6 +1,7 @@
 """The checkpoints of one run: the last two whole states, and the best policy."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,29 +22,55 @@ class NonFiniteError(RunError):
     """Learning has diverged."""
 
 
+def fields_of(state: Any) -> dict[str, Any]:
+    """The top level of a named tuple, a dict, a registered dataclass or any other pytree."""
+    return archive.named_leaves(state, is_leaf=lambda x: x is not state)
+
+
+def with_fields(state: Any, fields: dict[str, Any]) -> Any:
+    if isinstance(state, dict):
+        return state | fields
+    top = jax.tree.structure(state, is_leaf=lambda x: x is not state)
+    return jax.tree.unflatten(
+        top, [fields.get(name, old) for name, old in fields_of(state).items()]
+    )
+
+
+def policy_of(state: Any) -> Model:
+    policy = state.get("policy") if isinstance(state, dict) else getattr(state, "policy", None)
+    if not isinstance(policy, Model):
+        raise RunError("The state needs a field named policy, which holds a `make_model(...)`.")
+    return policy
+
+
 class Checkpoints:
-    """A state is a named tuple with a `policy` and, if it keeps past steps, a `history`."""
+    """A state is a pytree with a `policy`. If it has a `history`, that is saved row by row."""
 
     def __init__(self, run_folder: Path) -> None:
         self._folder = run_folder / "checkpoints"
         self._rows, self._best = self._folder / "history", self._folder / "best.npz"
+        self._forms = dict[str, Any]()  # Of each field of a new state.
 
     def newest_first(self) -> list[Path]:
         return sorted(self._folder.glob("state-*.npz"), reverse=True)
 
     def save(self, state: Any, notes: dict[str, Any], *, final: bool = False) -> None:
         """The history of a `final` state is not stored, as nothing will resume from it."""
-        history = getattr(state, "history", None)
-        arrays = _finite_arrays(state if history is None else state._replace(history=None))
-        if history is not None and not final:
+        _require_finite(policy_of(state))
+        fields, history = _without_history(state)
+        # A new state cannot serve as the pattern of a field that has grown since.
+        grown = [name for name in fields if _form(fields[name]) != self._forms.get(name)]
+        notes = notes | {"fields": {name: fields.pop(name) for name in grown if name != "policy"}}
+        arrays = archive.named_leaves(fields)
+        if history and not final:
             segments.save_rows(self._rows, history)
-            arrays["history/written"] = np.asarray(history.written)
+            arrays["history/written"] = history.written
         earlier = self.newest_first()
         number = int(earlier[0].stem.removeprefix("state-")) + 1 if earlier else 1
         archive.save(self._folder / f"state-{number:08d}.npz", arrays, notes)
         for path in earlier[KEPT - 1 :]:
             path.unlink()
-        if history is not None and earlier:
+        if history and earlier:
             oldest = archive.load(earlier[0], "history/written")[0].get("history/written", 0)
             segments.drop_rows(self._rows, before=int(oldest) - len(history.age))
 
@@ -51,69 +78,101 @@ class Checkpoints:
         if self._rows.exists():
             shutil.rmtree(self._rows)
 
-    def restore(self, make_state: Any) -> tuple[Any, dict[str, Any] | None]:
+    def restore(self, make_state: Callable[[], Any]) -> tuple[Any, dict[str, Any] | None]:
         """The newest whole checkpoint and its notes, or a new state and None if there is none."""
+
+        def new_state() -> Any:
+            policy_of(state := make_state())
+            self._forms = {name: _form(value) for name, value in fields_of(state).items()}
+            return state
+
         paths, problems = self.newest_first(), []
         for path in paths:
             try:
-                state, notes = self._load(path, make_state())
+                state, notes = self._load(path, new_state())
             except archive.DamagedError as error:
                 problems.append(str(error))
                 continue
             for problem, damaged in zip(problems, paths, strict=False):
                 say(f"{problem} Resuming from the checkpoint before it.")
                 damaged.rename(damaged.with_suffix(".damaged"))
+            self._drop_best(after=notes["step"])
             return state, notes
         if problems:
             raise RunError(f"No checkpoint loads. {' '.join(problems)} Use resume=fresh.")
         self.drop_history()
-        return make_state(), None
+        self._drop_best(after=0)
+        return new_state(), None
 
     def _load(self, path: Path, template: Any) -> tuple[Any, dict[str, Any]]:
-        arrays, notes = archive.load(path)
-        history: History | None = getattr(template, "history", None)
-        if history is None:
-            return jax.device_put(archive.fill(template, arrays, path)), notes
-        state = jax.device_put(archive.fill(template._replace(history=None), arrays, path))
-        if "history/written" in arrays:
+        (arrays, notes), (fields, history) = archive.load(path), _without_history(template)
+        grown = notes.get("fields", {})
+        alike = {name: value for name, value in fields.items() if name not in grown}
+        fields = archive.fill(alike, arrays, path) | grown
+        if history and "history/written" in arrays:
             written = int(arrays["history/written"])
-            history = segments.load_rows(self._rows, history, written)
+            fields["history"] = segments.load_rows(self._rows, history, written)
             segments.drop_rows(self._rows, after=written)
-        return state._replace(history=history), notes
+        return with_fields(template, fields), notes
 
-    def offer_best(self, policy: Model, score: float, step: int) -> None:
-        """Keeps the policy if it scored at least as much as any before it."""
+    def is_best(self, score: float) -> bool:
+        return score >= self._of_best("score", -np.inf)
+
+    def save_best(self, policy: Model, score: float, step: int) -> None:
+        _require_finite(policy)
+        archive.save(
+            self._best, archive.named_leaves({"policy": policy, "score": score, "step": step})
+        )
+
+    def _drop_best(self, after: int) -> None:
+        """A policy from steps that will be played anew is no part of this run."""
+        if self._of_best("step", 0) > after:
+            self._best.unlink()
+
+    def _of_best(self, name: str, otherwise: float) -> float:
         try:
-            if score < archive.load(self._best, "score")[0]["score"]:
-                return
+            return float(archive.load(self._best, name)[0][name])
         except archive.DamagedError:
-            pass
-        arrays = _finite_arrays({"policy": policy})
-        archive.save(self._best, arrays | {"score": score, "step": step})
+            return otherwise
 
     def load_policy(
         self, template: Model, which: Which = "last", snapshot: int | None = None
     ) -> Model:
         """With `snapshot`, that member of the state's pool instead of its policy."""
+        path, arrays = self.policy_arrays(which, snapshot)
+        if unused := arrays.keys() - archive.named_leaves(template).keys():
+            raise RunError(
+                f"{path} does not fit this agent, which has no {min(unused)}. "
+                "Use the same network settings and normalize_observations."
+            )
+        return archive.fill(template, arrays, path)
+
+    def policy_arrays(
+        self, which: Which = "last", snapshot: int | None = None
+    ) -> tuple[Path, archive.Arrays]:
         if which not in ("last", "best"):
             raise RunError(f"A checkpoint is last or best, not {which!r}.")
         problems = []
         for path in self.newest_first() if which == "last" else [self._best]:
             try:
-                name = "policy" if snapshot is None else _pool_slot(path, snapshot)
-                arrays, _ = archive.load(path, f"{name}/")
+                prefix = "policy/" if snapshot is None else _pool_slot(path, snapshot)
+                arrays, _ = archive.load(path, prefix)
             except archive.DamagedError as error:
                 problems.append(str(error))
                 continue
             for problem in problems:
                 say(f"{problem} Using the checkpoint before it.")
-            if unused := arrays.keys() - archive.named_leaves({name: template}).keys():
-                raise RunError(
-                    f"{path} does not fit this agent, which has no {min(unused)}. "
-                    "Use the same network settings and normalize_observations."
-                )
-            return jax.device_put(archive.fill(template, arrays, path, f"{name}/"))
+            return path, {name.removeprefix(prefix): array for name, array in arrays.items()}
         raise RunError(" ".join([f"{self._folder} has no usable {which} checkpoint.", *problems]))
+
+
+def _without_history(state: Any) -> tuple[dict[str, Any], History | None]:
+    fields = fields_of(state)
+    return fields, fields.pop("history") if isinstance(fields.get("history"), History) else None
+
+
+def _form(tree: Any) -> Any:
+    return jax.tree.structure(tree), [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
 
 def _pool_slot(path: Path, snapshot: int) -> str:
@@ -124,12 +183,12 @@ def _pool_slot(path: Path, snapshot: int) -> str:
     if snapshot < 0 or snapshot not in numbers:
         kept = ", ".join(str(number) for number in sorted(numbers) if number >= 0)
         raise RunError(f"The run has no snapshot {snapshot}. Its snapshots are: {kept or 'none'}.")
-    return f"{field}/pool/{numbers.index(snapshot)}"
+    return f"{field}/pool/{numbers.index(snapshot)}/"
 
 
-def _finite_arrays(tree: Any) -> dict[str, Any]:
-    arrays = archive.named_leaves(jax.device_get(tree))
-    for name, array in arrays.items():
-        if not np.isfinite(array).all():
-            raise NonFiniteError(f"{name} is not finite")
-    return arrays
+def _require_finite(policy: Model) -> None:
+    """Only of what is learned. The rest of a state may hold an infinity on purpose."""
+    weights = policy.structure.choose(policy.params, jax.tree.map(np.size, policy.params))
+    for name, array in archive.named_leaves({"params": weights, "moments": policy.moments}).items():
+        if not np.isfinite(np.asarray(array)).all():
+            raise NonFiniteError(f"policy/{name} is not finite")

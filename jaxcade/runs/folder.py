@@ -1,38 +1,87 @@
-"""Decides which folder a run belongs in, and keeps other processes out of it."""
+"""The text files of a run folder. Reading them imports no JAX and nothing that a run names."""
 
 import json
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import yaml
 
 from jaxcade import RunError
-from jaxcade.config import RunConfig, experiment_id, flatten, learning_settings
-from jaxcade.logs.progress import say
-from jaxcade.runs.checkpoints import Checkpoints
-from jaxcade.runs.identity import Identity, label
+from jaxcade.runs.files import write_json, write_text
 
-FORMAT = 1
-LOCK = ".lock"
+FORMAT = 2
+Row = dict[str, float]
+# The metrics that are means over a row's episodes, and the fields of `Episode` behind them.
+OF_EPISODES = {
+    "episode_return": "score",
+    "episode_length": "length",
+    "episode_truncated": "truncated",
+}
+# The keys of config.yaml that leave learning alone.
+OPERATIONAL = {
+    *("preset", "stop_step", "stop_return", "runs_root", "run_dir", "resume", "deterministic"),
+    *("xla_rollout", "devices", "ray_address", "distributed", "eval", "checkpoint", "log", "wandb"),
+}
+
+
+def label(algorithm: str, variant: str | None) -> str:
+    return f"{algorithm}+{variant}" if variant else algorithm
+
+
+def find_runs(roots: Iterable[Path]) -> list[Path]:
+    """At any depth, and each once."""
+
+    def below(root: Path) -> Iterator[Path]:
+        if not root.is_dir():
+            raise RunError(f"{root} is no folder. Name folders that hold runs, such as runs.")
+        for folder, children, files in os.walk(root, followlinks=True):
+            if {"summary.json", "metrics.jsonl"} & set(files):
+                children.clear()
+                yield Path(folder)
+
+    return sorted({run.resolve(): run for root in roots for run in below(root)}.values())
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
-    path = folder / "summary.json"
+    """With the keys of the newest format, whichever it was written in."""
     try:
-        summary = json.loads(path.read_bytes())
-        version = summary["format"]
+        summary = json.loads((folder / "summary.json").read_bytes())
+        if summary["format"] > FORMAT:
+            version = summary["format"]
+            raise RunError(f"{folder} has run format {version}. Upgrade jaxcade to open it.")
+        return _from_format_1(summary) if summary["format"] == 1 else summary
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RunError(
             f"{folder} is not a whole run folder: cannot read its summary.json ({error}). "
             "A run folder's name usually ends in seed<N>."
         ) from None
-    if version > FORMAT:
-        raise RunError(f"{folder} has run format {version}. Upgrade jaxcade to open it.")
-    return summary
+
+
+def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
+    protocol = summary["protocol"]
+    if {"episodic_life", "use_fire_reset"} <= protocol.keys():
+        serves = protocol["episodic_life"] and protocol["use_fire_reset"]
+        summary["protocol"] = protocol | {"fire_after_lost_life": serves}
+    saved = 0 if summary["status"] == "failed" else summary["step"]
+    return blank_summary() | {"checkpoint_step": saved} | summary
+
+
+def blank_summary() -> dict[str, Any]:
+    """The keys that format 2 added. docs/runs.md says what they mean."""
+    return {
+        **dict.fromkeys(("algorithm_file", "files", "init_weights", "experiment")),
+        **{"created": 0, "checkpoint_step": 0, "commands": [], "gaps": [], "predated": {}},
+        "mostly_cut": False,
+        "equivalent": {"source": [], "init_weights": [], "experiment": []},
+    }
+
+
+def accepted(summary: Mapping[str, Any], key: str) -> list[str]:
+    """The hashes of one kind that a run has had, or that its user has declared equivalent."""
+    own = summary["sources"] if key == "source" else [summary[key]]
+    return [*filter(None, own), *summary["equivalent"][key]]
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
@@ -43,103 +92,36 @@ def read_settings(folder: Path) -> dict[str, Any]:
         raise RunError(f"Cannot read {path}: {error}") from None
 
 
-@contextmanager
-def claim(config: RunConfig, identity: Identity) -> Iterator[Path]:
-    """The folder of this run, new or not, locked."""
+def write_settings(folder: Path, settings: Mapping[str, Any]) -> None:
+    text = yaml.dump(settings, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+    write_text(folder / "config.yaml", text)
+
+
+def read_rows(folder: Path) -> list[Row]:
+    """All whole rows of metrics. A run that is live or was killed may end in half of one."""
+    path = folder / "metrics.jsonl"
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return json.loads(b"[" + b",".join(lines) + b"]")
+
+
+def read_source(folder: Path) -> dict[str, str]:
+    """The text of each file that last trained the run, if it was kept."""
     try:
-        folder, lock = _choose(config, identity)
-    except filelock.Timeout as error:
-        raise RunError(
-            f"Another process is training in {Path(error.lock_file).parent}. "
-            "Stop it, or use another seed or resume=fresh."
-        ) from None
-    except OSError as error:
-        raise RunError(unwritable(error)) from None
-    try:
-        yield folder
-    finally:
-        lock.release()
+        path = folder / "source" / Path(f"{read_summary(folder)['source']}.json").name
+        return {name: "\n".join(lines) for name, lines in json.loads(path.read_bytes()).items()}
+    except (OSError, ValueError):
+        return {}
+
+
+def write_source(folder: Path, source: str, texts: Mapping[str, str]) -> None:
+    """As JSON, which nothing can import by mistake. The first text of each hash is the one kept."""
+    if not (path := folder / "source" / f"{source}.json").exists():
+        write_json(path, {name: text.split("\n") for name, text in texts.items()})
+
+
+def as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def unwritable(error: OSError) -> str:
     return f"Cannot write the run's files: {error}. Free space, or change runs_root or run_dir."
-
-
-def _choose(config: RunConfig, identity: Identity) -> tuple[Path, filelock.BaseFileLock]:
-    name, source = label(identity.algorithm, identity.variant), identity.source
-    base = _base(config, name)
-    resume = config.resume or ("auto" if config.run_dir else "fresh")
-    runs = {
-        path: read_summary(path) for path in _attempts(base) if (path / "summary.json").exists()
-    }
-    if resume != "fresh" and runs:
-        # The newest run of this source, but before it the very folder that the user named.
-        order = sorted(runs, key=lambda path: bool(config.run_dir) and path == base)[::-1]
-        folder = next((path for path in order if runs[path]["source"] == source), order[0])
-        if name != (held := label(runs[folder]["algorithm"], runs[folder]["variant"])):
-            raise RunError(f"{folder} holds a run of {held}. Choose another run_dir.")
-        _require_same_settings(folder, config)
-        if runs[folder]["source"] == source:
-            return folder, _lock(folder)
-        if runs[folder]["status"] != "finished" and Checkpoints(folder).newest_first():
-            if resume == "continue":
-                return folder, _lock(folder)
-            raise RunError(
-                f"The source has changed since the unfinished run in {folder} began. Add "
-                "resume=continue to go on with the new code, or resume=fresh to start a new run."
-            )
-        say(f"The source has changed since the run in {folder}, so a new run starts beside it.")
-    for number in range(max(map(_number, runs), default=0) + 1, 10**6):
-        folder = base if number == 1 else base.with_name(f"{base.name}.run{number}")
-        _require_unused(folder)
-        try:
-            return folder, _lock(folder)
-        except filelock.Timeout:
-            if resume != "fresh":
-                raise
-    raise AssertionError("unreachable")
-
-
-def _base(config: RunConfig, name: str) -> Path:
-    if config.run_dir:
-        return Path(config.run_dir).expanduser().resolve()
-    env = re.sub(r"[^\w.-]+", "_", config.env).strip(".")
-    parts = name, env, experiment_id(config), f"seed{config.seed}"
-    return Path(config.runs_root).expanduser().resolve().joinpath(*parts)
-
-
-def _attempts(base: Path) -> list[Path]:
-    """`base`, and the runs started beside it as `<base>.run2`, `<base>.run3`, ..."""
-    pattern = re.compile(re.escape(base.name) + r"(\.run\d+)?")
-    siblings = base.parent.iterdir() if base.parent.is_dir() else ()
-    return sorted((path for path in siblings if pattern.fullmatch(path.name)), key=_number)
-
-
-def _number(folder: Path) -> int:
-    return int(match[1]) if (match := re.search(r"\.run(\d+)$", folder.name)) else 1
-
-
-def _lock(folder: Path) -> filelock.BaseFileLock:
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / LOCK)
-    lock.acquire(blocking=False)
-    return lock
-
-
-def _require_unused(folder: Path) -> None:
-    names = ("config.yaml", "metrics.jsonl", "checkpoints", "curve.png")
-    if taken := [name for name in names if (folder / name).exists()]:
-        raise RunError(f"{folder} is no run but holds a {taken[0]}. Choose another run_dir.")
-
-
-def _require_same_settings(folder: Path, config: RunConfig) -> None:
-    if not (folder / "config.yaml").exists():  # Killed between its first two writes.
-        return
-    wanted, saved = learning_settings(config), read_settings(folder)
-    new = dict(flatten(wanted))
-    old = dict(flatten({key: saved.get(key, value) for key, value in wanted.items()}))
-    if changed := sorted(key for key in new | old if new.get(key) != old.get(key)):
-        listed = ", ".join(f"{key}={old.get(key)} (now {new.get(key)})" for key in changed)
-        raise RunError(
-            f"The run in {folder} has {listed}. Restore that, or choose another run_dir."
-        )

@@ -1,141 +1,128 @@
-"""Which code a run is a run of, so that an old result is never handed out for new code."""
+"""Which code a run is a run of: all that its learning can reach, and nothing else."""
 
-import functools
-import hashlib
 import inspect
+import json
 import re
 import sys
-import sysconfig
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-
+import envs
 from jaxcade import RunError
-from jaxcade.launch.algorithms import ROOT, name_of
+from envs.user_modules import files_behind
+from jaxcade.config import RunConfig
+from jaxcade.launch.algorithms import algorithm_of, modules_of, name_of
+from jaxcade.model import network_class
+from jaxcade.runs.checkpoints import Checkpoints
+from jaxcade.runs.live_code import LiveCode
+from jaxcade.runs.source import SourceFile, digest, file_of, reachable
 
-SHARED_PACKAGES = ("jaxcade", "networks", "envs")
-LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
+COLLECTING = "jaxcade.collect.groups", "jaxcade.collector"
+ON_RAY = "jaxcade.distributed.ray_actors"
+Function = Callable[..., Any]
 
 
 class Identity(NamedTuple):
     algorithm: str
     variant: str | None  # Names the loss, if that is not the algorithm's own.
-    source: str  # A hash of the files that the run uses.
+    files: dict[str, SourceFile]
+    init_weights: str | None  # A hash of the weights of `init_from`, if they can be read.
 
+    @property
+    def digests(self) -> dict[str, str]:
+        return {name: file.digest for name, file in self.files.items()}
 
-def label(algorithm: str, variant: str | None) -> str:
-    return f"{algorithm}+{variant}" if variant else algorithm
+    @property
+    def source(self) -> str:
+        return digest(json.dumps(self.digests, sort_keys=True))
+
+    @property
+    def is_live(self) -> bool:
+        """Some of it lives in variables, which may change under compiled code."""
+        return bool(self.variant) or any(file.path is None for file in self.files.values())
 
 
 def identify(
-    config_type: type, loss: Callable[..., Any] | None, modules: Iterable[ModuleType]
+    config: RunConfig, loss: Function | None = None, train: Function | None = None
 ) -> Identity:
-    own, variant = sys.modules[config_type.__module__], None
-    if loss and getattr(loss, "__globals__", None) is not vars(own):
-        name = getattr(getattr(loss, "func", loss), "__name__", "loss")
-        digest = hashlib.sha256(_describe(loss, set()).encode()).hexdigest()
-        variant = re.sub(r"\W", "", name) + f"-{digest[:6]}"
-    return Identity(name_of(config_type), variant, fingerprint([own, *modules]))
+    """`train` is the function that runs the loop, and `loss` what it was given."""
+    kind, variant = type(config), None
+    home, algorithm = sys.modules[kind.__module__], algorithm_of(kind)
+    modules, live = [*envs.describe(config.env, config.env_options).modules], dict[str, Any]()
+    if loss and not _is_own_loss(loss, kind, train):
+        code = LiveCode(loss)
+        variant = f"{loss_name(loss)}-{code.file.digest[:6]}"
+        live["loss"] = loss
+    if not file_of(home):
+        live |= {"Config": kind, "train": train or algorithm.train}
+        live |= {"act": algorithm.act, "make_policy": algorithm.make_policy}
+    if network := network_class(config):
+        script = network.__module__ == "__main__" and (home.__name__ != "__main__" or live)
+        live |= {network.__name__: network} if script or "<" in network.__qualname__ else {}
+        modules += [] if script else [sys.modules[network.__module__]]
+    files = {}
+    for name, value in live.items():
+        code = LiveCode(value)
+        files[f"<{name}>"], modules = code.file, [*modules, *code.modules]
+    files |= files_of(kind, modules, *([ON_RAY] if config.collectors else []))
+    return Identity(name_of(kind), variant, files, _weights(config.init_from))
 
 
-def fingerprint(modules: Iterable[ModuleType]) -> str:
-    """A hash of the shared packages, these modules, and the modules of the user's that they use."""
-    files = dict(_SHARED)
-    pending = list(modules)
-    while pending:
-        module = pending.pop()
-        file = _source(module)
-        if file and file not in files:
-            _require_unpatched(module)
-            files[file] = _digest_as_imported(module, file)
-            pending += [used for used in _uses(module) if _is_own(used)]
-    digests = sorted(files.values())
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+def files_of(kind: type, modules: Iterable[ModuleType], *names: str) -> dict[str, SourceFile]:
+    """What an algorithm's file, the collector, and these modules can reach."""
+    home, roots, first_name = sys.modules[kind.__module__], dict[str, Path](), None
+    if own := file_of(home):  # Named alike whether it is run, imported or loaded by its path.
+        roots[home.__name__] = own
+        first_name = f"algos/{own.name}" if own.parent.name == "algos" else own.name
+    for module in modules:
+        if file := file_of(module):
+            roots[module.__name__] = file
+    for name in (*COLLECTING, *names):
+        roots |= files_behind(name)
+    for name in [*roots, *(module.__name__ for module in modules_of(kind))]:
+        _require_unpatched(name)
+    return reachable(roots, first_name)
 
 
-def _digest_as_imported(module: ModuleType, file: Path) -> bytes:
-    """A file that is edited during a sweep or in a kernel runs as it was, until it is reloaded."""
-    spec, digest = _imported.get(file, (False, b""))
-    if spec is not module.__spec__:  # Each import and reload makes a new one.
-        _, digest = _imported[file] = module.__spec__, _digest(file)
-    return digest
+def changed_files(recorded: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in {*recorded, *now} if recorded.get(name) != now.get(name))
 
 
-def _digest(file: Path) -> bytes:
-    return hashlib.sha256(file.read_bytes()).digest()
+def loss_name(loss: Function) -> str:
+    return re.sub(r"\W", "", getattr(getattr(loss, "func", loss), "__name__", "loss"))
 
 
-_imported: dict[Path, tuple[Any, bytes]] = {}
-_SHARED = {file: _digest(file) for name in SHARED_PACKAGES for file in (ROOT / name).rglob("*.py")}
+def _is_own_loss(loss: Function, kind: type, train: Function | None) -> bool:
+    """Whether the algorithm's files alone decide that this is the loss."""
+    homes = [vars(module) for module in modules_of(kind)]
+    scope = getattr(inspect.unwrap(getattr(loss, "func", loss)), "__globals__", None)
+    offered = [
+        inspect.signature(function).parameters.get("loss")
+        for function in (algorithm_of(kind).train, train)
+        if function
+    ]
+    if any(parameter and parameter.default is loss for parameter in offered):
+        return True
+    # A `train(config)` without that parameter chooses its loss by itself.
+    return offered[0] is None and (scope is homes[0] or train is algorithm_of(kind).train)
 
 
-def _describe(value: Any, seen: set[FunctionType]) -> str:
-    """A function's code with the values and the user's functions that it refers to."""
-    if isinstance(value, functools.partial):
-        value = value.func, value.args, value.keywords
-    if isinstance(value, ModuleType):
-        own = _is_own(value) and not value.__name__.startswith("algos.")
-        return fingerprint([value]) if own else value.__name__
-    if callable(value) and not isinstance(value, FunctionType):
-        value = getattr(value, "__wrapped__", value)  # As `jax.jit` leaves it.
-    if isinstance(value, FunctionType):
-        module = sys.modules[value.__globals__["__name__"]]
-        stock = module.__name__.partition(".")[0] in ("algos", *SHARED_PACKAGES)
-        if value in seen or stock or (_source(module) and not _is_own(module)):
-            return value.__qualname__
-        seen.add(value)
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        value = (
-            _code(value.__code__, value.__globals__),
-            cells,
-            value.__defaults__,
-            value.__kwdefaults__,
-        )
-    if isinstance(value, tuple | list | dict):
-        return repr(
-            [
-                _describe(item, seen)
-                for item in (value.items() if isinstance(value, dict) else value)
-            ]
-        )
-    return repr(value.tolist() if isinstance(value, np.ndarray | jax.Array) else value)
+def _weights(init_from: str | None) -> str | None:
+    if init_from is None:
+        return None
+    try:
+        arrays = Checkpoints(Path(init_from)).policy_arrays()[1]
+    except RunError:  # A run that resumes needs them no more, and a new one will say so.
+        return None
+    return digest(b"".join(arrays[name].tobytes() for name in sorted(arrays)))
 
 
-def _code(code: Any, known: dict[str, Any]) -> list[Any]:
-    """Without file names and line numbers, which change each time that a cell is run."""
-    constants = [_code(item, known) if inspect.iscode(item) else item for item in code.co_consts]
-    return [code.co_code, constants, [(name, known.get(name)) for name in code.co_names]]
-
-
-def _require_unpatched(module: ModuleType) -> None:
-    for name, value in vars(module).items():
-        patched = isinstance(value, FunctionType) and value.__module__ == "__main__"
-        if patched and module.__name__.startswith("algos."):
+def _require_unpatched(name: str) -> None:
+    for key, value in vars(sys.modules[name]).items() if name.startswith("algos.") else ():
+        if isinstance(value, FunctionType) and value.__module__ == "__main__":
             raise RunError(
-                f"{module.__name__}.{name} has been replaced, which compiled code would not "
-                "notice. Restore it and use train(config, loss=...), or edit a copy of the file."
+                f"{name}.{key} has been replaced, which compiled code would not notice. "
+                "Restore it and use train(config, loss=...), or edit a copy of the file."
             )
-
-
-def _source(module: ModuleType) -> Path | None:
-    file = getattr(module, "__file__", None)
-    return Path(file).resolve() if file and file.endswith(".py") else None
-
-
-def _uses(module: ModuleType) -> set[ModuleType]:
-    names = {
-        value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-        for value in vars(module).values()
-    }
-    return {sys.modules[name] for name in names if name in sys.modules}
-
-
-def _is_own(module: ModuleType) -> bool:
-    file = _source(module)
-    if file is None or module.__name__.startswith("algos."):
-        return file is not None
-    return not any(file.is_relative_to(library) for library in LIBRARIES)

@@ -3,9 +3,8 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -13,17 +12,16 @@ import numpy as np
 
 import envs
 from jaxcade import RunError
-from jaxcade.collect.evaluation import evaluate
+from jaxcade.collect.evaluation import play_episodes
+from jaxcade.collect.partial_rollout import Act
 from jaxcade.collect.video import Video, screens, write
-from jaxcade.config import build
-from jaxcade.launch.algorithms import find_algorithm, policy_template
-from jaxcade.logs.metrics import Row, read_rows
+from jaxcade.launch.algorithms import algorithm_of, policy_template
 from jaxcade.model import Model
 from jaxcade.rivals import Lineup, act_once
 from jaxcade.rollout import Recalled
 from jaxcade.runs.checkpoints import Checkpoints, Which
-from jaxcade.runs.folder import read_settings, read_summary
-from jaxcade.runs.identity import label
+from jaxcade.runs.folder import Row, label, read_rows, read_settings, read_summary
+from jaxcade.runs.reopen import load_config_of
 from networks.lstm import Past
 
 if TYPE_CHECKING:
@@ -34,16 +32,26 @@ SCORES = {"training": "train", "evaluation": "eval"}
 VIDEO_STEPS = 10_000
 
 
-def load_run(folder: str | os.PathLike[str]) -> "Run":
+def load_run(
+    folder: str | os.PathLike[str], *, trust: bool = False, algorithm: Any = None, **settings: Any
+) -> "Run":
+    """`trust` allows code that lies in one folder with the run to be imported.
+
+    `algorithm` is the path of its file or its `Config`, if it cannot be found as it was recorded.
+    `settings` give it a class from a notebook, `network=MyTorso`, or a setting that was renamed.
+    """
     read_summary(path := Path(folder).expanduser().resolve())
-    return Run(path)
+    return Run(path, functools.partial(load_config_of, path, trust, algorithm, settings))
 
 
 class Run:
     """Everything here comes from the folder, so it works alike in any process."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, config: Callable[[], Any] | None = None, act: Act | None = None
+    ) -> None:
+        self.folder, self._own_act = folder, act
+        self._load_config = config or functools.partial(load_config_of, folder, False, None, {})
         self._policies: dict[tuple[Any, ...], Model] = {}
         self._memory: list[Any] = []
 
@@ -57,11 +65,12 @@ class Run:
 
     @functools.cached_property
     def config(self) -> Any:
-        return build(self._algorithm.Config, read_settings(self.folder))
+        """This imports the run's algorithm, and says so if its code has changed."""
+        return self._load_config()
 
-    @functools.cached_property
-    def _algorithm(self) -> ModuleType:
-        return find_algorithm(self.summary["algorithm"])
+    @property
+    def _act(self) -> Act:
+        return self._own_act or algorithm_of(type(self.config)).act
 
     @functools.cached_property
     def _rng(self) -> np.random.Generator:
@@ -88,7 +97,7 @@ class Run:
 
         An agent with an LSTM remembers earlier calls, back to the last that was a game's `first`.
         """
-        config, act, policy = self.config, self._algorithm.act, self.policy(checkpoint)
+        config, act, policy = self.config, self._act, self.policy(checkpoint)
         env = envs.describe(config.env, config.env_options)
         shapes, parts = env.spec.observation_shapes, observation
         parts = parts if isinstance(parts, tuple) else (parts,)
@@ -125,7 +134,10 @@ class Run:
         episodes = (own.episodes or type(own).episodes) if episodes is None else episodes
         if episodes < 1:
             raise RunError(f"Cannot evaluate {episodes} games. Ask for one or more.")
-        return evaluate(episodes=episodes, **self._game(checkpoint, greedy, env_options, against))
+        how = self._playing(checkpoint, greedy, env_options, against)
+        # The best policy was chosen for its luck on the run's own episodes, so it plays others.
+        played = play_episodes(episodes=episodes, round_=int(checkpoint == "best"), **how)
+        return [episode.score for episode in played]
 
     def screens(
         self,
@@ -138,8 +150,8 @@ class Run:
         """The colour frames of one game."""
         if most_steps < 1:
             raise RunError(f"Cannot show {most_steps} steps. Ask for one or more.")
-        game = self._game(checkpoint, greedy, env_options, against)
-        return screens(most_steps=most_steps, **game)
+        how = self._playing(checkpoint, greedy, env_options, against)
+        return screens(most_steps=most_steps, **how)
 
     def video(self, path: str | os.PathLike[str] | None = None, **options: Any) -> Video:
         """Records `screens(**options)` as an MP4 or a GIF, by default in the run's folder."""
@@ -165,7 +177,7 @@ class Run:
             raise RunError(f"The opponent must be the `policy()` of a run on {env.name}.")
         return [(0, against)]
 
-    def _game(
+    def _playing(
         self,
         checkpoint: Which,
         greedy: bool | None,
@@ -182,7 +194,7 @@ class Run:
             config = dataclasses.replace(config, env_options=after.protocol)
         return {
             "config": config,
-            "act": self._algorithm.act,
+            "act": self._act,
             "policy": self.policy(checkpoint),
             "greedy": config.eval.greedy and against is None if greedy is None else greedy,
             "lineup": self._lineup(against),
@@ -199,4 +211,8 @@ class Run:
         ]
         head = f"{summary['status'].capitalize()} at step {summary['step']:,}{ending}"
         mixed = " Its code changed on the way." * (len(summary["sources"]) > 1)
-        return f"{head}: {', '.join(known) or 'no game has ended'}.{mixed}\nFolder: {self.folder}"
+        if summary["mostly_cut"]:
+            known.append("no training score, as resumes cut most recent episodes short")
+        return (
+            f"{head}: {', '.join(known) or 'no episode has ended'}.{mixed}\nFolder: {self.folder}"
+        )

@@ -32,7 +32,7 @@ def load_rows(folder: Path, history: History, end: int) -> History:
     for path, (start, stop) in _segments(folder).items():
         if start <= needed < stop <= end:
             shapes = jax.eval_shape(functools.partial(_read, length=stop - start), rings, start)
-            rows = archive.fill(shapes, archive.load(path)[0], path)
+            rows = archive.fill(shapes, archive.load(path)[0], path, on_device=False)
             padded = jax.tree.map(functools.partial(_pad, length=length), rows)
             rings = jax.block_until_ready(_write(rings, padded, start, stop))
             needed = stop

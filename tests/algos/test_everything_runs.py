@@ -3,11 +3,12 @@
 import dataclasses
 
 import pytest
+import yaml
 from helpers import FAMILIES, QUIET, TINY, algorithm
 
+from jaxcade import load_config
 from envs.names import task_names
-from jaxcade import RunError, load_config
-from jaxcade.launch.compose import presets
+from jaxcade.launch.recipes import Recipes
 
 pytestmark = pytest.mark.slow
 
@@ -26,24 +27,27 @@ def test_every_atari_game(game):
 
 
 def claims():
-    """Each preset with one env of each family for which it composes."""
+    """Each preset with the families that it names, or else all that its algorithm serves."""
     for name in TINY:
-        for preset in presets(algorithm(name).Config):
-            for family in FAMILIES:
-                yield name, preset, family
+        config_type = algorithm(name).Config
+        for preset, path in Recipes(config_type).presets.items():
+            for family in yaml.safe_load(path.read_text()).get("families", FAMILIES):
+                if family != "board" or "masked" in config_type.action_spaces:
+                    continuous = family in ("mujoco", "pixels")
+                    if not continuous or "continuous" in config_type.action_spaces:
+                        yield name, preset, family
 
 
 @pytest.mark.parametrize(("name", "preset", "family"), list(claims()))
 def test_every_preset_on_every_family_that_it_claims(name, preset, family):
-    try:
-        config = load_config(name, f"env={FAMILIES[family][0]}", f"preset={preset}", *SHORT)
-    except RunError as error:
-        assert f"not for {family}" in str(error) or "cannot serve" in str(error)
-        return
+    config = load_config(name, f"env={FAMILIES[family][0]}", f"preset={preset}", *SHORT)
     changes = {"total_steps": config.rollout_size}
     if name == "rainbow":
         start = (config.n_steps + 1) * config.rollout_size
-        changes = {"learning_starts": start, "total_steps": start + 32}
+        changes = {
+            "learning_starts": start,
+            "total_steps": start + 2 * int(config.steps_per_update) + 32,
+        }
     elif name == "reinforce":
         limit = {"max_episode_steps": 50}
         changes = {"total_steps": 64 * config.num_envs, "env_options": config.env_options | limit}

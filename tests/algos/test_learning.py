@@ -1,10 +1,15 @@
 """Every algorithm learns, on tasks whose answers are known."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import toy, train
+from helpers import QUIET, toy, train
+
+from jaxcade import load_config
+from algos import ppo
 
 ONE = (jnp.ones((1, 1)),)
 BRIEF = "eval.every_steps=0", "eval.episodes=8"
@@ -15,9 +20,12 @@ BRIEF = "eval.every_steps=0", "eval.episodes=8"
     [
         ["ppo"],
         ["ppo", "preset=a2c"],
+        ["ppo", "optimizer=muon"],
         ["ppg"],
-        ["rainbow"],
+        ["pqn"],
+        pytest.param(["rainbow"], marks=pytest.mark.slow),
         ["rainbow", "preset=dqn"],
+        pytest.param(["rainbow", "preset=btr"], marks=pytest.mark.slow),
         ["reinforce"],
     ],
     ids=" ".join,
@@ -55,6 +63,53 @@ def test_reinforce_learns_from_delayed_rewards(delay, baseline):
     assert train("reinforce", toy("Cue"), *settings, *BRIEF).summary["eval_return"] == 8
 
 
+def test_muon_learns_through_the_hidden_layers_alone():
+    """The heads are frozen, so Adam's share of the optimiser cannot be what learns."""
+
+    def loss(config, policy, batch):
+        def frozen(path, x):
+            return x if "layers" in str(path) and x.ndim == 2 else jax.lax.stop_gradient(x)
+
+        return ppo.loss(
+            config, policy.with_params(jax.tree.map_with_path(frozen, policy.params)), batch
+        )
+
+    config = load_config("ppo", toy("Cue"), *QUIET, *BRIEF, "optimizer=muon", "total_steps=8000")
+    assert [
+        ppo.train(replace(config, seed=seed), loss).summary["eval_return"] for seed in (0, 1)
+    ] == [8, 8]
+
+
+@pytest.mark.slow
+def test_beyond_the_rainbow_learns_from_images_with_all_its_parts():
+    torso = "network=impala", "width=0.25", "spectral_norm=true", "pool_to=2", "hidden=[128]"
+    brief = "total_steps=1600", "learning_starts=200", "learning_rate=3e-3", "gamma=0.5"
+    run = train(
+        "rainbow", toy("Cue"), "env_options.form=first", "preset=btr", *torso, *brief, *BRIEF
+    )
+    assert run.summary["eval_return"] >= 7.8
+
+
+@pytest.mark.parametrize("preset", ["null", "btr"])
+def test_rainbow_learns_from_delayed_rewards(preset):
+    settings = "env_options.delay=2", "total_steps=4000", "learning_starts=200", "gamma=0.7"
+    brief = "target_every_steps=100", "learning_rate=3e-3", "hidden=[32]", *BRIEF
+    assert (
+        train("rainbow", toy("Cue"), f"preset={preset}", *settings, *brief).summary["eval_return"]
+        >= 7.8
+    )
+
+
+def test_quantiles_learn_the_spread_of_a_return():
+    """Half of the episodes pay -10 and half 10."""
+    settings = *OFF_POLICY, "quantiles=8", "total_steps=2000", "noisy=false", "prioritized=false"
+    run = train(
+        "rainbow", toy("Coin"), *settings, "normalize_observations=false", "eval.episodes=0"
+    )
+    quantiles = run.policy()(ONE)[0, 0]
+    assert quantiles[:2] == pytest.approx(-10, abs=2) and quantiles[-2:] == pytest.approx(10, abs=2)
+
+
 def test_ppg_learns_with_one_network():
     run = train("ppg", toy("Cue"), "separate_critic=false", "total_steps=10000", *BRIEF)
     assert run.summary["eval_return"] == 8
@@ -69,6 +124,7 @@ OFF_POLICY = "learning_starts=100", "learning_rate=3e-3", "n_steps=2", "steps_pe
     [
         ("ppo", ON_POLICY, lambda policy: policy(ONE).value),
         ("ppg", ON_POLICY, lambda policy: policy(ONE).value),
+        ("pqn", ON_POLICY, lambda policy: policy(ONE)),
         (
             "rainbow",
             (*OFF_POLICY, "total_steps=2000", "target_every_steps=50", "support=[0,10]"),

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 from scipy.stats import entropy
 
-from algos import ppo
 from jaxcade import RunError, load_config, load_run
+from algos import ppo
 from jaxcade.collector import Collector
 from networks.lstm import LSTM, Past
 
@@ -107,7 +107,7 @@ def test_a_masked_env_is_learned_without_one_illegal_action():
     [
         (("ppg", "lstm=8"), "use algos/ppo.py"),
         (("ppo", "lstm=8", "sequence_steps=24"), "Try sequence_steps=16"),
-        (("rainbow", toy("Doors")), "masked actions.* These can: ppg, ppo, reinforce"),
+        (("rainbow", toy("Doors")), "masked actions.* These can: ppg, ppo, pqn, reinforce"),
     ],
 )
 def test_what_cannot_work_is_refused(arguments, message):

@@ -10,8 +10,8 @@ import pytest
 from helpers import assert_close, initial, on_host, same
 from scipy import stats
 
-from algos import ppg, ppo
 from jaxcade import optimize
+from algos import ppg, ppo
 from jaxcade.collector import Collector
 from networks.distributions import Categorical
 

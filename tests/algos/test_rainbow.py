@@ -11,12 +11,15 @@ import pytest
 from helpers import assert_close, initial, last_checkpoint, on_host, train_tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 import envs
-from algos import ddpg, rainbow
 from jaxcade import load_config, optimize, replay, sum_tree
+from algos import ddpg, rainbow
 from jaxcade.collector import Collector
+from jaxcade.launch.algorithms import policy_template
 from jaxcade.model import Model
+from jaxcade.returns import quantile_loss
 
 project = jax.jit(rainbow.project)
 
@@ -54,7 +57,7 @@ def test_double_q_values_the_online_choice_by_the_target(double, expected):
 
         with_params = staticmethod(lambda values: Table(values))
 
-        def __call__(self, observation, key):
+        def __call__(self, observation, key, fractions=None):
             return jnp.array(self.values)[None, :, None]
 
     state = rainbow.State(Table([2.0, 1.0]), [10.0, 20.0], *[None] * 6)
@@ -66,7 +69,7 @@ def test_double_q_values_the_online_choice_by_the_target(double, expected):
 def test_each_use_of_the_network_draws_its_own_noise(monkeypatch):
     keys, call = [], Model.__call__
 
-    def spy(self, observation, key):
+    def spy(self, observation, key, fractions=None):
         jax.debug.callback(lambda key: keys.append(tuple(key.tolist())), key)
         return call(self, observation, key)
 
@@ -109,6 +112,58 @@ def test_updates_weigh_by_importance_set_priorities_and_train_sigma():
     assert all(
         layer["sigma"]["kernel"].any() for x in ("hidden", "heads") for layer in grads[x].values()
     )
+
+
+@given(st.integers(0, 10**6))
+def test_the_quantile_loss_equals_a_naive_loop(seed):
+    rng = np.random.default_rng(seed)
+    (quantiles, targets), fractions = rng.normal(0, 2, (2, 1, 3)), rng.random((1, 3))
+    expected = 0
+    for quantile, fraction in zip(quantiles[0], fractions[0], strict=True):
+        for u in targets[0] - quantile:
+            weight = 1 - fraction if u < 0 else fraction
+            expected += weight * (u**2 / 2 if abs(u) < 1 else abs(u) - 0.5) / 3
+    assert quantile_loss(quantiles, fractions, targets)[0][0] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("form", ["distributional=false", "quantiles=4", "atoms=201"])
+def test_munchausens_target_has_the_papers_mean_in_every_form(form):
+    """r + a clip(t log pi(a|s)) + g sum pi'(q' - t log pi'), whose sum is t logsumexp(q' / t)."""
+    config, state = filled(
+        form, "munchausen=0.9", "munchausen_temperature=0.5", "double=false", "noisy=false"
+    )
+    rng, atoms = np.random.default_rng(0), jnp.linspace(-30, 30, config.atoms)
+    shaken = [
+        jax.tree.map(lambda x: x + np.float32(rng.normal(0, 0.4, x.shape)), state.target_params)
+        for _ in "ab"
+    ]
+    state = state._replace(policy=state.policy.with_params(shaken[0]), target_params=shaken[1])
+    keys = jax.random.split(state.key, 2)
+    steps = replay.transitions(
+        config, state.history, sum_tree.sample(state.priorities, keys[0], 8)[0], 1
+    )
+
+    def mean(output):
+        return special.softmax(output, -1) @ atoms if config.categorical else np.mean(output, -1)
+
+    fractions = rainbow.random_fractions(config, keys[0])
+    q = mean(state.policy(steps.observation))
+    next_q = mean(state.policy.with_params(shaken[1])(steps.next_observation, None, fractions))
+    log_pi = special.log_softmax(q / 0.5, -1)[np.arange(8), steps.action]
+    soft_value = 0.5 * special.logsumexp(next_q / 0.5, -1)
+    expected = steps.reward + 0.9 * np.clip(0.5 * log_pi, -1, 0) + steps.discount * soft_value
+    target = rainbow.bellman_target(config, state, steps, atoms, keys)
+    got = target @ atoms if config.categorical else target.mean(-1)
+    assert_close(got, expected, atol=0.1 if config.categorical else 1e-4)
+
+
+def test_beyond_the_rainbow_has_the_papers_size():
+    config = load_config("rainbow", "env=BattleZone", "preset=btr")
+    shapes = policy_template(config).params
+    assert shapes["embedding"]["kernel"].shape == (64, 6 * 6 * 64)
+    assert shapes["hidden"][0]["mean"]["kernel"].shape == (2304, 512)
+    assert shapes["heads"][0]["mean"]["kernel"].shape == (512, 18)
+    assert config.target_every_steps / config.steps_per_update == 500
 
 
 def test_epsilon_decays():

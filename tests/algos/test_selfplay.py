@@ -11,11 +11,11 @@ from helpers import initial, last_checkpoint, same, tiny, train, train_tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jaxcade import EnvError, RunError, load_config
 from algos import ppo, selfplay
 from experiments.report.__main__ import write_report
 from experiments.report.league import payoff
 from experiments.report.results import load
-from jaxcade import EnvError, RunError, load_config
 from jaxcade.collector import Collector, Episode
 from jaxcade.model import Model
 from jaxcade.rivals import ITSELF, Rivals
@@ -175,7 +175,7 @@ def test_the_report_draws_the_league():
     run = train_tiny("selfplay", "eval.episodes=8", "stop_return=0.9")
     results, notes = load([Path("runs")], "train_return", False)
     assert results[0].score == run.summary["eval_return"] != run.summary["train_return"]
-    write_report(results, notes, "train_return", Path("report"))
+    write_report(results, notes, Path("report"))
     assert "league_1.png" in Path("report/report.md").read_text()
     assert Path("report/league_1.png").read_bytes().startswith(b"\x89PNG")
     shares = payoff([[0, 1, 0.2], [3, 0, 0], [0.3, 5, 0]])

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, algorithm, last_checkpoint, same, tiny, train_tiny
+from helpers import TINY, algorithm, last_checkpoint, same, tiny, toy, train_tiny
 
 import envs
 from jaxcade import load_config
@@ -30,9 +30,18 @@ OTHER = {
     "max_grad_norm": 0.7,
     "memory_steps": 7,
     "lstm": 4,
+    "quantiles": 4,
+    "munchausen": 0.5,
+    "pool_to": 2,
     "sequence_steps": 8,
 }
-NEEDS = {"sequence": ["lstm=4"], "epsilon": ["noisy=false"], "network": ["env=Pong", "width=0.125"]}
+NEEDS = {  # By a setting's first word, or its whole name.
+    **dict.fromkeys(
+        ("network", "spectral", "pool"), (toy("Cue"), "env_options.form=first", "width=0.125")
+    ),
+    **{"sequence": ["lstm=4"], "epsilon": ["noisy=false"], "epsilon_with_noise": []},
+    "munchausen_temperature": ["munchausen=0.9"],
+}
 # These steer the host's loop and leave the compiled code alone. Others are tested elsewhere.
 ON_HOST = {
     "ppo": {"seed": 1, "overlap": True, "env_groups": 2},
@@ -62,7 +71,7 @@ def program(name, config, rollouts):
         if units := state.policy.memory_shape:
             observation = Recalled(observation, Past(jnp.zeros((1, *units)), jnp.ones(1, bool)))
         acts = [module.act(config, state.policy, observation, key, step, g) for g in (False, True)]
-        if name == "ppo":
+        if name in ("ppo", "pqn"):
             return acts, module.update(config, state, rollout)
         if name == "ppg":
             index = jnp.arange(config.aux_minibatch_size)
@@ -89,11 +98,13 @@ def changed(key, value):
 def test_each_setting_changes_the_compiled_program(name):
     own = algorithm(name).Config.__annotations__ if name != "ppo" else None
     base, programs, rollouts = load_config(name, *tiny(name)), {}, {}
-    for key in learning_settings(base).keys() - ELSEWHERE - ON_HOST.get(name, {}).keys():
-        shared = key in ("gamma", "normalize_observations", "batch_size", "n_steps", "hidden")
-        if own is not None and ((key not in own and not shared) or key in SHARED_CODE):
-            continue
-        config = load_config(name, *tiny(name, *NEEDS.get(key.split("_")[0], [])))
+    keys = learning_settings(base).keys() - ELSEWHERE - ON_HOST.get(name, {}).keys()
+    if own is not None:
+        keys &= {*own, "gamma", "normalize_observations", "batch_size", "n_steps", "hidden"}
+        keys -= SHARED_CODE
+    assert len(keys) > 5 and "learning_rate" in keys
+    for key in sorted(keys):
+        config = load_config(name, *tiny(name, *NEEDS.get(key, NEEDS.get(key.split("_")[0], []))))
         if config not in programs:
             programs[config] = program(name, config, rollouts)
         other = dataclasses.replace(config, **{key: changed(key, getattr(config, key))})
@@ -104,8 +115,11 @@ def test_each_setting_changes_the_compiled_program(name):
 def test_each_setting_of_the_loop_changes_the_weights(name):
     def weights(*overrides):
         arrays = last_checkpoint(train_tiny(name, *overrides).folder)[0]
-        return np.concatenate([arrays[key].ravel() for key in sorted(arrays) if "policy" in key])
+        return np.concatenate(
+            [arrays[key].ravel() for key in sorted(arrays) if key.startswith("policy/")]
+        )
 
     base = weights()
+    assert base.size and same(base, weights()) and ON_HOST[name]
     for key, value in ON_HOST[name].items():
         assert not same(base, weights(f"{key}={value}")), key

@@ -12,9 +12,9 @@ import pytest
 from helpers import toy
 
 import envs
-from envs.names import find_task, task_names
-from envs.protocol import ATARI, evaluation_protocol
 from jaxcade import load_config
+from envs.names import find_task, task_names
+from envs.protocol import ATARI, evaluation_protocol, protocol_name
 from jaxcade.collector import Collector
 from jaxcade.model import Model
 from jaxcade.rollout import observe
@@ -104,6 +104,7 @@ def test_stacks_and_scores_equal_envpools_own():
     overrides = "env=Breakout", "env_options.max_episode_steps=150", "num_envs=3", "seed=3"
     config = load_config("ppo", *overrides, "rollout_steps=50", "minibatch_size=50")
     options = {**config.env_options, "reward_clip": False}
+    del options["fire_after_lost_life"]
     raw = envpool.make_gymnasium("Breakout-v5", num_envs=3, env_seed=envs.seeds(3, 3), **options)
     stacks, _ = raw.reset()
     totals, games, endings = np.zeros(3), [], set()
@@ -225,3 +226,58 @@ def test_evaluation_serves_after_a_lost_life_as_training_does():
 
     assert game_ends()
     assert not game_ends(episodic_life=False)  # This agent has had to learn to serve.
+
+
+@pytest.mark.parametrize("name", ["MsPacman", "Asterix"])
+def test_evaluation_leaves_the_agents_action_alone_in_a_game_without_fire(name):
+    def frames(**options):
+        env = envs.make(name, options, [0], cores=1, evaluation=True)
+        env.reset()
+        steps = [env.step(np.full(1, 2)) for _ in range(400)]
+        assert len({int(step.memory[0]) for step in steps}) > 1  # A life was lost.
+        return np.array([step.frame[0] for step in steps])
+
+    assert envs.describe(name, {}).protocol["fire_after_lost_life"]
+    np.testing.assert_array_equal(frames(), frames(fire_after_lost_life=False))
+
+
+def test_dopamines_protocol_is_sticky_and_gives_no_help():
+    options = {"protocol": "Dopamine"}
+    protocol = envs.describe("Breakout", options).protocol
+    assert protocol_name(protocol | {"img_width": 64}) == "dopamine"
+    assert protocol_name(protocol | {"frame_skip": 2}) is None
+    assert protocol_name(envs.describe("Pong", {}).protocol) == "default"
+    assert (protocol["max_episode_steps"], envs.describe("Breakout", options).spec.actions) == (
+        27_000,
+        4,
+    )
+
+    env = envs.make("Breakout", options, list(range(8)), cores=1)
+    first = env.reset().frame[0]
+    assert (first == first[0]).all()  # No random starts.
+    assert {tuple(env.step(np.zeros(8, int)).memory) for _ in range(100)} == {(5,) * 8}  # No FIRE.
+    steps = [env.step(np.ones(8, int)) for _ in range(80)]
+    assert (steps[-1].memory < 5).all() and not any(step.terminated.any() for step in steps)
+
+    def paddles(**changes):
+        env = envs.make("Breakout", options | changes, list(range(8)), cores=1)
+        env.reset()
+        moved = [env.step(np.full(8, 2 + t % 2)) for t in range(12)][-1]
+        return len({frame.tobytes() for frame in moved.frame[0]})
+
+    assert paddles() > 2 and paddles(repeat_action_probability=0) == 1
+    with pytest.raises(envs.EnvError, match="default or dopamine"):
+        envs.describe("Pong", {"protocol": "machado"})
+
+
+def test_procgens_exploration_mode_starts():
+    names = [name for name in task_names("procgen") if "Exploration" in name]
+    assert len(names) == 8 and all(play(name, {}, 2)[1] for name in names)
+    with pytest.raises(envs.EnvError, match="num_levels=5"):
+        envs.describe(names[0], {"num_levels": 5})
+
+
+def test_envpool_still_has_what_is_patched_for_a_compiled_rollout():
+    env = envs.make("CartPole", {}, [0], cores=1)
+    last, (handle, step) = env.reset(), env.traced()
+    assert not jax.make_jaxpr(step)(handle, last, np.zeros(1, np.int32)).effects

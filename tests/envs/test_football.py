@@ -11,10 +11,10 @@ import pytest
 from helpers import assert_close, train
 
 import envs
+from jaxcade import load_config
 from algos import ppo
 from envs import EnvError, football
 from envs.football import FootballGames
-from jaxcade import load_config
 
 engine = pytest.mark.skipif(
     not importlib.util.find_spec("gfootball"), reason="Run `make football` for the engine."

@@ -2,10 +2,10 @@
 
 import pytest
 
+from jaxcade import load_config
 from experiments.benchmark import __main__ as benchmark
 from experiments.benchmark import ceilings
 from experiments.benchmark.works import WORKS, Work
-from jaxcade import load_config
 
 
 @pytest.mark.parametrize("name", WORKS)

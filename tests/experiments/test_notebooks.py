@@ -9,8 +9,9 @@ import pytest
 from helpers import ROOT, same, tiny, toy, train_tiny
 from nbclient import NotebookClient
 
+from jaxcade import EnvError, RunError, load_config, load_run
 from algos import ppo
-from jaxcade import EnvError, load_config
+from jaxcade.runs.folder import read_source
 from jaxcade.runs.identity import identify
 
 INTERRUPTED = """
@@ -37,9 +38,56 @@ except Exception as error:
 """
 
 
-def test_the_tutorial_runs_and_its_kernel_survives_an_interrupt():
-    notebook = nbformat.read(ROOT / "experiments/tutorial.ipynb", as_version=4)
-    notebook.cells.append(nbformat.v4.new_code_cell(INTERRUPTED))
+IN_A_CELL = """
+import dataclasses
+from flax import nnx
+from jaxcade.session import open_training
+
+SCALE = 1.0
+
+class MyTorso(nnx.Module):
+    def __init__(self, shapes, rngs):
+        self.layer = nnx.Linear(shapes[0][0], 8, rngs=rngs)
+
+    def __call__(self, observation):
+        return SCALE * self.layer(observation[0])
+
+@dataclasses.dataclass(frozen=True)
+class OwnConfig(ppo.Config):
+    repeats: int = 2
+
+def train(config):
+    with open_training(config, ppo.act) as training:
+        state = training.restore(ppo.init)
+        while training.unfinished():
+            rollout = training.collect(state.policy)
+            for _ in range(config.repeats):
+                state, metrics = ppo.update(config, state, rollout)
+            training.record(state, metrics)
+    return training.run
+
+own = load_config(OwnConfig, *TINY, "resume=auto", network=MyTorso, runs_root="own")
+"""
+RESUMES = """
+SCALE = 2.0
+try:
+    train(own)
+except Exception as error:
+    assert "<MyTorso>" in str(error), error
+SCALE = 1.0
+assert load_run(first.folder).summary["step"] == 64
+assert train(own).folder == first.folder and len(load_run(first.folder).evaluate(1)) == 1
+"""
+
+
+@pytest.mark.parametrize(
+    "path", ["experiments", pytest.param("tests/released", marks=pytest.mark.slow)]
+)
+def test_the_tutorial_runs_and_its_kernel_survives_an_interrupt(path):
+    notebook = nbformat.read(ROOT / path / "tutorial.ipynb", as_version=4)
+    start = "first = train(dataclasses.replace(own, stop_step=64))"
+    cells = f"TINY = {tiny('ppo')}", IN_A_CELL, start, IN_A_CELL, RESUMES, INTERRUPTED
+    notebook.cells += map(nbformat.v4.new_code_cell, cells)
     NotebookClient(notebook, timeout=300).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = [output.get("data", {}) for output in outputs]
@@ -49,6 +97,10 @@ def test_the_tutorial_runs_and_its_kernel_survives_an_interrupt():
     assert "steps/s" in str(notebook) and "algos.ppo.loss has been replaced" in str(outputs[-1])
     names = sorted(path.name for path in Path("runs").iterdir())
     assert len(names) == 2 and names[0] == "ppo" and names[1].startswith("ppo+kl_penalty-")
+    (folder,) = Path().glob("own/own/CartPole/*/seed0")
+    assert "SCALE * self.layer" in read_source(folder)["<MyTorso>"]
+    with pytest.raises(RunError, match="folder, algorithm=OwnConfig"):
+        load_run(folder).evaluate()
 
 
 WEIGHT = 1.0
@@ -61,7 +113,7 @@ def penalised(config, policy, batch, power=1):
 
 def test_a_changed_loss_or_a_value_that_it_reads_makes_another_variant(monkeypatch):
     def variant(loss):
-        return identify(ppo.Config, loss, []).variant
+        return identify(config, loss).variant
 
     config = load_config("ppo", *tiny("ppo", "resume=auto"))
     stock, first = ppo.train(config), ppo.train(config, penalised)

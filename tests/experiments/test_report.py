@@ -9,21 +9,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from helpers import ROOT
+from helpers import ROOT, tool
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+import envs
+from jaxcade import RunError
 from experiments.keep import thinned
 from experiments.report import __main__ as report
-from experiments.report import results, statistics, tables
-from jaxcade import RunError
+from experiments.report import published, results, statistics, subsets, tables
 
 
-def make_run(env, seed, score, algorithm="ppo", sticky=0.0, folder=None, summary=(), **settings):
+def make_run(
+    env, seed, score, algorithm="ppo", sticky=0.0, folder=None, summary=(), options=(), **settings
+):
     folder = Path(folder or f"runs/{len(list(Path().glob('runs/*')))}")
     folder.mkdir(parents=True)
     protocol = {"noop_max": 30, "repeat_action_probability": sticky} if env != "CartPole" else {}
+    protocol |= dict(options)
+    settings = {"eval": {"every_steps": 100, "greedy": False}} | settings
     config = {"env": env, "seed": seed, "preset": None, "gamma": 0.99, "stop_step": seed} | settings
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     whole = {"format": 1, "algorithm": algorithm, "variant": None, "sources": ["abcdef12"]}
@@ -33,14 +38,14 @@ def make_run(env, seed, score, algorithm="ppo", sticky=0.0, folder=None, summary
     )
     rows = [
         {"step": s, "seconds": s / 10, "episodes": 2, "episode_return": score * s / 1000}
-        for s in range(10, 1001, 10)
+        for s in range(10, dict(summary).get("step", 1000) + 1, 10)
     ]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder
 
 
 def load():
-    return results.load([Path("runs")], "train_return", unfinished=False)
+    return results.load([Path("runs")], None, unfinished=False)
 
 
 def test_the_aggregates_by_hand():
@@ -79,7 +84,7 @@ def test_labels_come_from_what_differs_and_protocols_stay_apart():
     )
     (
         make_run("Pong", 0, 6, "mine"),
-        make_run("Pong", 1, 7, "mine", summary={"sources": ["abcdef", "999999"]}),
+        make_run("Pong", 1, 7, "mine", summary={"sources": ["999999"]}),
     )
     make_run("Pong", 0, 8, summary={"variant": "kl-123456"})
     named = {result.score: (result.method, result.task) for result in load()[0]}
@@ -91,7 +96,7 @@ def test_labels_come_from_what_differs_and_protocols_stay_apart():
         4: ("ppg fast", plain),
         5: ("ppg fast", "CartPole"),
         6: ("mine code=abcdef", plain),
-        7: ("mine code=abcdef+999999", plain),
+        7: ("mine code=999999", plain),
         8: ("ppo+kl-123456", plain),
     }
     assert len({result.suite for result in load()[0]}) == 3
@@ -101,7 +106,7 @@ def test_missing_unfinished_damaged_and_repeated_runs_are_named():
     for seed in (0, 1):
         make_run("Pong", seed, seed)
     make_run("Breakout", 0, 1)
-    make_run("Pong", 0, 9, folder="runs/repeat")
+    make_run("Pong", 0, 9, folder="runs/repeat", summary={"created": -1})
     make_run("Breakout", 1, 9, folder="runs/live", summary={"status": "running", "reason": None})
     for name in ("summary.json", "config.yaml", "metrics.jsonl"):
         (make_run("Pong", 2, 9, folder=f"runs/bad-{name}") / name).write_text("{]\n")
@@ -170,9 +175,100 @@ def test_the_kept_results_redraw_beside_the_published_scores(monkeypatch, capsys
     assert Path("report/curves_steps.png").read_bytes() != marked
 
 
-def test_published_scores_may_come_from_a_spreadsheet():
-    (path := Path("marks.csv")).write_text('Method ,Env,STEP,Score\n,,,\n"A, b", pong ,1e6,-2\n \n')
-    assert results.read_marks(path) == [("Pong", "A, b", 1e6, -2)]
-    path.write_text("")
-    with pytest.raises(RunError, match="env,method,step,score"):
-        results.read_marks(path)
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_published_scores_may_come_from_a_spreadsheet(delimiter):
+    text = 'A title\n\nMethod |Env|STEP|Score\n|||\n"A, b"| pong |1e6|-2\n \n'
+    (path := Path("marks.csv")).write_text(text.replace("|", delimiter))
+    assert published.read_marks(path) == [("Pong", "A, b", 1e6, -2, "")]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("CartPole,DQN,4,000,195.5", "Line 2 .* more cells"),
+        ("CartPole,DQN,4000,nan", "Line 2 .* score 'nan'"),
+        ("CartPole,DQN,4000", "Line 2 .* score ''"),
+        (None, "env,method,step,score"),
+    ],
+)
+def test_a_published_score_that_could_be_misread_is_refused(row, message):
+    (path := Path("marks.csv")).write_text(f"env,method,step,score\n{row}" if row else "")
+    with pytest.raises(RunError, match=message):
+        published.read_marks(path)
+
+
+def dopamine(**changes):
+    return envs.describe("Pong", {"protocol": "dopamine", **changes}).protocol
+
+
+def test_published_curves_are_drawn_under_their_own_protocol_or_labelled():
+    make_run("Pong", 0, 1, options=dopamine(img_width=64), summary={"step": 130_000})
+    Path("own.csv").write_text("env,method,step,score,protocol\nPong,A,1,1,\nPong,B,1,1,default")
+
+    def drawn(source):
+        return {mark.method for mark in published.marks_by_task(load()[0], source)[0]["Pong"]}
+
+    matching = {"BTR", *(f"{name} (Dopamine)" for name in ("DQN", "IQN", "Rainbow"))}
+    assert drawn("matching") == matching and not drawn("none")
+    assert drawn("own.csv") - matching == {
+        "A (protocol not stated)",
+        "B (different protocol: default)",
+    }
+    assert (
+        all("different protocol" in name for name in drawn("all") - matching)
+        and len(drawn("all")) == 7
+    )
+
+
+def test_methods_are_compared_at_a_common_step_and_one_seed_gets_no_interval():
+    """The longer run ends higher, but was lower at the step where the other ended."""
+    make_run("Pong", 0, 4, "long", summary={"step": 4000, "train_return": 16})
+    make_run("Pong", 0, 5, "short")
+    printed, page = tool("report", "runs"), Path("report/report.md").read_text()
+    assert "| 16.0 (1) at 4k | 5.00 (1) at 1k |" in printed and "not at a common step" in printed
+    assert (
+        "Compared at a common step: 1,000 on Pong" in page and r"| long \> short | 0.000 |" in page
+    )
+    assert not re.search(r"\d to -?\d", page)
+
+
+def test_the_index_reproduces_that_of_dopamines_rainbow():
+    marks = published.read_marks(published.DATA / "atari_published_curves.csv")
+    scores = {m.env: [m.score] for m in marks if (m.method, m.step) == ("Rainbow (Dopamine)", 2e6)}
+    indices = [subsets.index(subset, scores).value for subset in subsets.SUBSETS]
+    assert indices == pytest.approx([31.8, 41.9], abs=0.05)
+
+
+def test_the_index_is_of_each_games_mean_evaluation_with_training_beside_it():
+    final = {"eval": {"every_steps": 0, "greedy": False}, "options": dopamine()}
+    for game in subsets.weights("Atari-5"):
+        random, human = statistics.human_scores()[game]
+        for seed, percent in enumerate((0, 1998 if game == "DoubleDunk" else 198)):
+            score = random + (human - random) * percent / 100
+            folder = make_run(game, seed, random, summary={"eval_return": score}, **final)
+    with (folder / "metrics.jsonl").open("a") as file:
+        row = {"step": 1000, "seconds": 1, "episodes": 0, "eval_return": 1, "eval_truncated": 0.5}
+        file.write(json.dumps(row) + "\n")
+    for path in Path().glob("runs/*/metrics.jsonl"):
+        path.write_text(path.read_text().replace('"step": 990,', '"step": 990, "eval_return": 1,'))
+    results = load()[0]
+    assert {(result.measure, result.curve_of) for result in results} == {
+        ("eval_return", "train_return")
+    }
+    ((_, evaluation, training),) = subsets.tables(results)
+    plain, capped = (10 ** (2 * 0.8974 + 0.0679 * np.log10(1 + x)) - 1 for x in (999, 100))
+    assert evaluation[:4] == ["ppo", "evaluation", "1k", "2"] and training[4] == "0.0 (0.0 to 0.0)"
+    assert evaluation[4].startswith(f"{plain:.1f} (") and evaluation[5].startswith(
+        f"{capped:.1f} ("
+    )
+    assert list(subsets.time_limits(results)) == [
+        "Episodes of ppo on Qbert hit the time limit, in evaluation."
+    ]
+
+
+def test_the_newer_of_two_runs_counts_and_times_are_those_of_a_real_seed():
+    make_run("Pong", 0, 1, folder="runs/seed0"), make_run("Pong", 0, 2, folder="runs/seed0.run2")
+    slow = make_run("Pong", 1, 3) / "metrics.jsonl"
+    slow.write_text(slow.read_text().replace('"seconds": ', '"seconds": 9'))
+    assert [result.score for result in load()[0]] == [2, 3]
+    assert statistics.mean_curve(load()[0])["seconds"][-1] <= 100

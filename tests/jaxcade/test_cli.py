@@ -102,7 +102,7 @@ def test_an_edited_copy_is_an_algorithm_of_its_own():
     subprocess.run(arguments, check=True, capture_output=True)
     Path("mine.py").write_text(source.replace("return error / 2", "return error"))
     result = subprocess.run(arguments, check=True, capture_output=True, text=True)
-    assert "The source has changed" in result.stdout
+    assert "the code of mine.py. A new run starts beside it" in result.stdout
     sys.path.append(str(Path.cwd()))
     before, after = (load_run(folder) for folder in sorted(Path().glob("runs/mine/CartPole/*/*")))
     assert before.metrics[-1]["value_loss"] < after.metrics[-1]["value_loss"]

@@ -7,8 +7,8 @@ from helpers import naive_stack, random_stream, window
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs import Part, Spec
 from jaxcade import replay, sum_tree
+from envs import Part, Spec
 
 add = jax.jit(replay.add, static_argnums=(0, 4))
 transitions = jax.jit(replay.transitions, static_argnums=(0, 3))

@@ -26,6 +26,9 @@ def normal(*shape):
         ((9, 7), 3, 1, 5),
         ((9, 7), 3, 1, 2),
         ((84, 64), 5, 5, 80),
+        ((9, 10), 3, 2, 5),
+        ((7, 8), 1, 2, 2),
+        ((12, 14), 5, 3, 4),
     ],
 )
 def test_the_cpu_convolution_and_its_gradients_equal_the_plain_one(sides, size, stride, outputs):
@@ -111,3 +114,31 @@ def test_dueling_values_average_to_the_value_stream():
     network = QNetwork(Torso([(4,)], "mlp", 1, [], "relu", rngs=rngs), 8, 3, 5, True, None, rngs)
     value = network.heads[1].mean(jax.nn.relu(network.hidden[1].mean(x)))
     np.testing.assert_allclose(network((x,), None).mean(1), value, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 64, 64), (3, 3, 2, 32), (1, 1, 5, 1)])
+def test_spectral_norm_and_its_gradient_equal_those_by_the_svd(shape):
+    def plain(kernel):
+        return kernel / jnp.linalg.norm(kernel.reshape(-1, shape[-1]), 2)
+
+    kernel, weights = normal(*shape), normal(*shape)
+    assert_close(conv.spectrally_normalized(kernel), plain(kernel), rtol=5e-3)
+    grads = [
+        jax.grad(lambda k, f=f: (f(k) * weights).sum())(kernel)
+        for f in (conv.spectrally_normalized, plain)
+    ]
+    assert np.linalg.norm(grads[0] - grads[1]) <= 0.02 * np.linalg.norm(grads[1])
+
+
+def test_adaptive_pooling_by_hand():
+    """Five columns in three windows are 0-1, 1-3 and 3-4. Two rows in three are 0, 0-1 and 1."""
+    x = jnp.array([[1.0, 2, 9, 3, 4], [8, 0, 0, 0, 5]])[None, :, :, None]
+    assert conv.adaptive_max_pool(x, 3)[0, :, :, 0].tolist() == [[2, 9, 4], [8, 9, 5], [8, 0, 5]]
+
+
+def test_layer_norm_standardises_each_pixels_channels_and_each_dense_layer():
+    torso = Torso([(3, 40, 40)], "nature", 0.25, [16], "tanh", layer_norm=True, rngs=nnx.Rngs(0))
+    x = normal(2, 3, 40, 40)
+    inner = torso.cnns[0](x.transpose(0, 2, 3, 1), lambda x: x)
+    for values in (inner, np.arctanh(torso([x]))):
+        assert_close((values.mean(-1), values.std(-1) - 1), (0, 0), atol=1e-3)

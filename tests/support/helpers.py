@@ -1,4 +1,7 @@
+import contextlib
 import importlib
+import io
+import shutil
 import subprocess
 import sys
 import time
@@ -6,13 +9,16 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 import envs
 from jaxcade import load_config
+from jaxcade.launch import command as launcher
 from jaxcade.rollout import Rollout
 from jaxcade.runs import archive
 
 ROOT = Path(__file__).parents[2]
+SOURCE = ("algos", "conf", "envs", "experiments", "jaxcade", "networks")
 QUIET = ("wandb.mode=disabled", "log.tensorboard=false")
 SMALL = ("xla_rollout=false", "hidden=[8]", "num_envs=2", "total_steps=512", "eval.episodes=0")
 REPLAY = ("rollout_steps=2", "learning_starts=32", "batch_size=8", "replay_capacity=100")
@@ -28,6 +34,7 @@ TINY = {
         *("env=TicTacToe", "rollout_steps=16", "minibatch_size=16", "optimizer=adam"),
         *("pool_size=3", "snapshot_every_steps=96", "snapshot_win_rate=1"),
     ),
+    "pqn": ("env=CartPole", "rollout_steps=16", "minibatch_size=16", "epochs=2"),
     "reinforce": ("env=CartPole", "rollout_steps=16", "episodes_per_update=2"),
 }
 FAMILIES = {
@@ -76,6 +83,45 @@ def command(name, *arguments):
 
 def run_command(name, *arguments):
     return subprocess.run(command(name, *arguments), capture_output=True, text=True, timeout=300)
+
+
+def tool(*arguments):
+    """What `jaxcade <arguments>` prints, in this process."""
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as output:
+        patch.setattr(sys, "argv", ["jaxcade", *map(str, arguments)])
+        launcher.main()
+    return output.getvalue()
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, newline="")
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    write(path, text.replace(old, new))
+
+
+def forget_modules(folder=None):
+    """Those of the working folder, so that they are imported as by a new process."""
+    folder = folder or Path.cwd()
+    for name, module in list(sys.modules.items()):
+        spec = vars(module).get("__spec__") if type(module) is type(sys) else None
+        if str(folder) in repr(spec) and not str(spec.origin).startswith(str(ROOT)):
+            del sys.modules[name]
+            parent, _, child = name.rpartition(".")
+            if parent in sys.modules:
+                vars(sys.modules[parent]).pop(child, None)
+    for cache in folder.rglob("__pycache__"):
+        shutil.rmtree(cache)
+
+
+def copy_source(to):
+    for name in SOURCE:
+        no_source = shutil.ignore_patterns("__pycache__", "results")
+        shutil.copytree(ROOT / name, to / name, ignore=no_source)
 
 
 def wait_for(condition, process):

@@ -148,7 +148,16 @@ class Keys(Constant):
     action_space = spaces.MultiBinary(3)
 
 
-for toy in (Uneven, Cue, Aim, Faulty, Recall, Doors, Keys):
+class Huge(Constant):
+    observation_space = spaces.Discrete(10**7)
+
+
+class Coin(Toy):
+    def play(self, action):
+        return self.np_random.choice([-10.0, 10.0]), True
+
+
+for toy in (Huge, Coin, Uneven, Cue, Aim, Faulty, Recall, Doors, Keys):
     gymnasium.register(f"{toy.__name__}-v0", toy)
 gymnasium.register("Constant-v0", Constant, max_episode_steps=4)
 gymnasium.register("Endless-v0", Constant)

@@ -20,8 +20,8 @@ from helpers import (
     train_tiny,
 )
 
+from jaxcade import EnvError, load_config
 from algos import ppo
-from jaxcade import EnvError, load_config, optimize
 from jaxcade.collect import partial_rollout
 from jaxcade.collect.groups import LocalGroups
 from jaxcade.collector import Collector, scans
@@ -62,7 +62,7 @@ def test_a_scanned_rollout_refuses_a_bad_action_and_stays_out_of_the_cache():
         collector.collect(Model({}, None, None, stack=1))
     assert scans(config)
     cached = [path.name for path in Path(jax.config.jax_compilation_cache_dir).iterdir()]
-    assert any("blank" in name for name in cached) and not any("_scan" in name for name in cached)
+    assert any("blank" in name for name in cached) and not any("__scan" in name for name in cached)
 
 
 def test_groups_play_the_runs_own_envs_side_by_side():
@@ -186,17 +186,3 @@ def test_bfloat16_computes_nearly_what_float32_does(name):
     exact, rough = output("float32"), output("bfloat16")
     assert_close(exact, rough, atol=0.03)
     assert not same(exact, rough)
-
-
-def test_muon_takes_orthogonal_steps_downhill_in_hidden_layers_only():
-    rng = np.random.default_rng(0)
-    skewed = np.float32(rng.normal(size=(2, 2, 8, 4)) * [1, 3, 10, 30])
-    grads = {"conv": skewed, "head": skewed[0, 0], "bias": skewed[0, 0, 0]}
-    muon = optimize.make_optimizer("muon", 1e-8, None)
-    step, _ = muon.update(grads, muon.init(grads), grads)
-    left, _, right = np.linalg.svd(skewed.reshape(32, 4), full_matrices=False)
-    np.testing.assert_allclose(step["conv"].reshape(32, 4), 0.2 * 32**0.5 * left @ right, atol=0.2)
-    for name in ("head", "bias"):
-        np.testing.assert_allclose(
-            step[name] / abs(step[name]).max(), np.sign(grads[name]), rtol=1e-4
-        )

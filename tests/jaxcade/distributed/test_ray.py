@@ -12,7 +12,7 @@ import pytest
 from helpers import QUIET, command, last_checkpoint, same, tiny, toy, train_tiny, wait_for
 
 from jaxcade import EnvError, RunError, load_config, load_run
-from jaxcade.logs.metrics import read_rows
+from jaxcade.runs.folder import read_rows
 
 OFTEN = "run_dir=run", "checkpoint.every_seconds=0"
 

@@ -7,10 +7,10 @@ import pytest
 from helpers import FAMILIES, TINY, algorithm, toy, train
 
 import envs
-from algos import ppo
 from jaxcade import EnvError, RunError, load_config
+from algos import ppo
 from jaxcade.config import experiment_id
-from jaxcade.launch.compose import presets
+from jaxcade.launch.recipes import Recipes
 
 
 def test_the_order_is_dataclass_family_preset_command_line():
@@ -63,12 +63,12 @@ def test_every_family_and_preset_composes_or_is_refused_for_a_reason(name):
             alone = config_type.needs_two_players and not env.opponents
             if env.spec.action_space in config_type.action_spaces and not alone:
                 assert (load_config(name, f"env={game}").network != "mlp") == env.spec.has_image
-                for preset in presets(config_type):
+                for preset in Recipes(config_type).presets:
                     try:
                         composed.add(load_config(name, f"env={game}", f"preset={preset}").preset)
                     except RunError as error:
                         assert f"not for {family}" in str(error)
-    assert composed == presets(config_type).keys()
+    assert composed == Recipes(config_type).presets.keys()
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_every_family_and_preset_composes_or_is_refused_for_a_reason(name):
         ("ppg preset=dong", "Use .*ding"),
         ("reinforce env=Breakout preset=karpathy", "Use env=Pong"),
         ("rainbow env=Pendulum", "These can: ddpg, ppg, ppo, reinforce"),
-        ("ddpg env=CartPole", "These can: ppg, ppo, rainbow, reinforce"),
+        ("ddpg env=CartPole", "These can: ppg, ppo, pqn, rainbow, reinforce"),
         ("rainbow total_steps=1000", "lower learning_starts"),
         ("rainbow replay_capacity=1e9 total_steps=1e9", r"replay_capacity=\d+ would fit"),
         ("ppg phase_rollouts=1e6", r"phase_rollouts=\d+ would fit"),

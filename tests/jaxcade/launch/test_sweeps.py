@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,11 +15,25 @@ import psutil
 import pytest
 import yaml
 from event_files import wandb_records
-from helpers import ROOT, command, last_checkpoint, run_command, tiny, toy, train_tiny, wait_for
+from helpers import (
+    ROOT,
+    command,
+    forget_modules,
+    last_checkpoint,
+    run_command,
+    tiny,
+    tool,
+    toy,
+    train_tiny,
+    wait_for,
+    write,
+)
 
 import envs
 from jaxcade import load_config, load_run
+from envs.protocol import protocol_name
 from jaxcade.launch.workers import share
+from jaxcade.runs.folder import read_settings
 
 ENDLESS = "total_steps=1e9", "log.every_steps=32"
 
@@ -149,7 +164,8 @@ def test_the_slurm_launcher_composes_and_may_requeue():
 
 
 @pytest.mark.parametrize(
-    ("sweep", "games"), [("atari57", 57), ("atari100k", 26), ("ablations", 5), ("procgen", 16)]
+    ("sweep", "games"),
+    [("atari5", 5), ("atari57", 57), ("atari100k", 26), ("ablations", 5), ("procgen", 16)],
 )
 def test_ready_sweeps_name_real_envs_and_presets(sweep, games):
     settings = yaml.safe_load((ROOT / f"experiments/sweep/{sweep}.yaml").read_text())
@@ -201,3 +217,78 @@ def test_a_long_sweep_drops_compiled_code_before_memory_mappings_run_out():
             assert count() < start + 150
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_yardsticks_sweep_sets_the_protocol_and_the_evaluation():
+    shown = tool("ppo", "sweep=atari3_val", "env_options.img_width=64", "--cfg", "job")
+    configs = [
+        yaml.safe_load("env:" + text.split("\n[")[0]) for text in ("\n" + shown).split("\nenv:")[1:]
+    ]
+    assert [(c["env"], c["seed"]) for c in configs] == [
+        (g, 100) for g in ("Assault", "MsPacman", "YarsRevenge")
+    ]
+    for config in configs:
+        assert (
+            protocol_name(config["env_options"]) == "dopamine"
+            and config["env_options"]["img_width"] == 64
+        )
+        assert (config["eval"]["episodes"], config["eval"]["every_steps"]) == (30, 0)
+
+
+def test_a_sweep_file_needs_no_mode_and_a_bad_one_is_named():
+    write("mine.yaml", "env: CartPole\nhydra:\n  sweeper:\n    params:\n      seed: [3, 4]\n")
+    assert re.findall(r"\nseed: (.*)", tool("ppo", "sweep=mine.yaml", "--cfg", "job")) == ["3", "4"]
+    for text, message in [("", "sweeps nothing"), ("hydra:\n\tmode: MULTIRUN", "as UTF-8 YAML")]:
+        write("mine.yaml", text)
+        with pytest.raises(SystemExit, match=message):
+            tool("ppo", "sweep=mine.yaml")
+
+
+MEDDLER = """
+from pathlib import Path
+from algos import ppo
+from jaxcade.cli import main
+
+Config = ppo.Config
+
+def train(config):
+    run = ppo.train(config)
+    for name, text in {"conf/mine.yaml": "classic: {gamma: 0.1}", "late.yaml": "clip: 0.9"}.items():
+        Path(name).write_text(text)
+    Path("later_torso.py").write_text("from own_layers import Plain; EDITED = 1")
+    return run
+
+if __name__ == "__main__":
+    main(Config)
+"""
+
+
+@pytest.mark.parametrize("launcher", ["basic", pytest.param("local", marks=pytest.mark.slow)])
+def test_a_sweeps_jobs_use_the_files_that_it_started_with_or_stop(launcher):
+    write("mine.py", MEDDLER)
+    write("later_torso.py", "from own_layers import Plain")
+    write("conf/mine.yaml", "classic: {gamma: 0.5}")
+    write("late.yaml", "clip: 0.3")
+    sweep = "-m", "network=mlp,later_torso:Plain", "preset=null,late.yaml", "total_steps=32"
+    workers = ["hydra/launcher=local", "hydra.launcher.n_jobs=2"] * (launcher == "local")
+    arguments = [sys.executable, "mine.py", *tiny("ppo"), *sweep, *workers]
+    result = subprocess.run(arguments, capture_output=True, text=True)
+    assert result.returncode == 1 and "since this sweep began (later_torso.py)" in result.stderr
+    saved = [read_settings(run.folder) for run in runs()]
+    assert {run.summary["algorithm"] for run in runs()} == {"mine"}
+    assert {(c["gamma"], c["clip"]) for c in saved if c["network"] == "mlp"} == {
+        (0.5, 0.1),
+        (0.5, 0.3),
+    }
+
+
+def test_a_requeue_is_not_the_users_word(monkeypatch, capsys):
+    write("mine.py", "from algos.ppo import Config, train")
+    tool("mine.py", *tiny("ppo", "resume=fresh", "stop_step=64"))
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    assert "Resuming at step 64" in tool("mine.py", *tiny("ppo", "resume=fresh", "stop_step=96"))
+    write("mine.py", "from algos.ppo import Config, train; X = 1")
+    forget_modules()
+    with pytest.raises(SystemExit):
+        tool("mine.py", *tiny("ppo", "resume=fresh"))
+    assert "the code of mine.py" in capsys.readouterr().err and len(runs()) == 1

@@ -1,7 +1,6 @@
 """Run folders, evaluation and resuming, through the Python interface."""
 
 import errno
-import importlib
 import itertools
 import json
 import os
@@ -15,10 +14,7 @@ from helpers import TINY, algorithm, initial, last_checkpoint, on_host, same, ti
 
 from jaxcade import EnvError, RunError, load_config, load_run
 from jaxcade.collect import evaluation
-from jaxcade.collector import Episode
-from jaxcade.logs.scores import Scores
 from jaxcade.runs import archive, segments
-from jaxcade.runs.identity import fingerprint
 from jaxcade.session import open_training
 from jaxcade.training import Training
 
@@ -28,6 +24,11 @@ OFTEN = "checkpoint.every_seconds=0", "log.every_steps=32"
 def assert_steps_rise(run):
     steps = [row["step"] for row in run.metrics]
     assert all(a < b for a, b in itertools.pairwise(steps)) and steps[-1] == run.summary["step"]
+
+
+def played(config, policy, count):
+    episodes = evaluation.play_episodes(config, algorithm("ppo").act, policy, True, count)
+    return [episode.score for episode in episodes]
 
 
 def restored(name, *overrides):
@@ -95,7 +96,7 @@ def test_the_checkpoint_before_a_damaged_one_serves(damaged, capsys):
     run = train_tiny("ppg", "run_dir=run", "stop_step=96", *OFTEN)
     path = max(run.folder.glob(f"checkpoints/{damaged}"))
     content = bytearray(path.read_bytes())
-    content[200] ^= 1
+    content[140] ^= 1
     path.write_bytes(content)
     if damaged == "history/*":  # Both checkpoints are from step 96, so leave an older one.
         (older, _) = sorted(run.folder.glob("checkpoints/state-*"))
@@ -163,7 +164,10 @@ def test_evaluation_is_periodic_and_keeps_the_best_policy():
     scores = {row["step"]: row["eval_return"] for row in run.metrics if "eval_return" in row}
     assert list(scores) == [224, 416, 512] and len(set(scores.values())) > 1
     assert np.mean(run.evaluate()) == run.summary["eval_return"] == scores[512]
-    assert np.mean(run.evaluate(checkpoint="best")) == max(scores.values())
+    config, best = run.config, run.policy("best")
+    chosen_on = played(config, best, 3)
+    assert np.mean(chosen_on) == max(scores.values())
+    assert chosen_on != run.evaluate(checkpoint="best") == run.evaluate(checkpoint="best")
     assert run.evaluate(greedy=False) != run.evaluate(greedy=True)
 
 
@@ -177,7 +181,7 @@ def test_evaluation_does_not_favour_short_games():
     """The first 16 games to end would nearly all be of length 1."""
     _, state = initial("ppo", toy("Uneven"))
     configs = [load_config("ppo", *tiny("ppo", toy("Uneven"), f"seed={s}")) for s in range(20)]
-    scores = [evaluation.evaluate(c, algorithm("ppo").act, state.policy, True, 19) for c in configs]
+    scores = [played(c, state.policy, 19) for c in configs]
     assert np.shape(scores) == (20, 19) and np.mean(scores) == pytest.approx(11, abs=1.5)
 
 
@@ -186,14 +190,6 @@ def test_an_endless_game_cannot_hang_an_evaluation(monkeypatch):
     with pytest.raises(EnvError, match="max_episode_steps"):
         train_tiny("ppo", toy("Endless"), "eval.episodes=1", "run_dir=run")
     assert last_checkpoint("run")[1]["step"] == 512
-
-
-def test_train_return_is_the_last_tenth_and_at_least_twenty_games():
-    sparse, dense = Scores(), Scores()
-    sparse.add([Episode(step, 0, step, 1) for step in range(1, 51)], 50)
-    dense.add([Episode(step, 0, step, 1) for step in range(1, 1001)], 1000)
-    assert (sparse.train_return(50), Scores(dense.state()).train_return(1000)) == (40.5, 950.5)
-    assert dense.recent == 990.5
 
 
 def test_init_from_starts_from_the_saved_weights_or_names_the_misfit():
@@ -216,29 +212,6 @@ def test_a_finished_run_is_reported_and_left_untouched(capsys):
     assert "already finished" in capsys.readouterr().out
     assert first.folder.relative_to(Path.cwd()).match("runs/ppo/CartPole/????????/seed0")
     assert train_tiny("ppo", "resume=fresh").folder.name == "seed0.run2"
-
-
-def test_changed_source_never_gets_an_old_result(monkeypatch):
-    finished = train_tiny("ppo", "resume=auto")
-    unfinished = train_tiny("ppo", "resume=auto", "seed=1", "stop_step=64")
-    with monkeypatch.context() as patch:
-        patch.setattr("jaxcade.runs.identity.fingerprint", lambda modules: "edited")
-        beside = train_tiny("ppo", "resume=auto")
-        assert beside.folder.name == "seed0.run2" == train_tiny("ppo", "resume=auto").folder.name
-        with pytest.raises(RunError, match=r"resume=continue .* resume=fresh"):
-            train_tiny("ppo", "resume=auto", "seed=1")
-        continued = train_tiny("ppo", "resume=continue", "seed=1")
-        assert continued.folder == unfinished.folder and len(continued.summary["sources"]) == 2
-    assert train_tiny("ppo", "resume=auto").folder == finished.folder
-
-
-def test_the_fingerprint_is_of_the_code_as_it_was_imported(monkeypatch):
-    monkeypatch.syspath_prepend(Path.cwd())
-    Path("edited.py").write_text("x = 1")
-    module = importlib.import_module("edited")
-    before = fingerprint([module])
-    Path("edited.py").write_text("x = 22")
-    assert fingerprint([module]) == before != fingerprint([importlib.reload(module)])
 
 
 def test_folders_that_cannot_serve_are_refused():

@@ -1,0 +1,170 @@
+"""PQN (Gallici et al., 2025): Q(lambda) on fresh rollouts. The defaults are its Atari recipe.
+
+Many envs and LayerNorm keep it stable, so it needs neither a replay nor a target network.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from jaxcade import Run
+from envs import Spec
+from jaxcade.cli import main
+from jaxcade.compilation import compiled
+from jaxcade.config import Count, Fraction, Positive, Rate, RunConfig, require_divisible
+from jaxcade.model import Model, make_model, make_torso
+from jaxcade.normalize import RewardScale, no_reward_scale, scale_rewards
+from jaxcade.optimize import (
+    Loss,
+    Metrics,
+    OptimizerName,
+    descend,
+    linear,
+    make_optimizer,
+    run_epochs,
+)
+from jaxcade.returns import gae
+from jaxcade.rollout import Observation, Rollout, merge_time_and_envs, observe
+from jaxcade.session import open_training
+from networks.distributions import ILLEGAL
+from networks.q_network import ActionValues
+
+
+@dataclass(frozen=True)
+class Config(RunConfig):
+    recipes: ClassVar[str] = "pqn"
+    action_spaces: ClassVar[tuple[str, ...]] = ("discrete", "masked")
+
+    total_steps: Count = 50_000_000
+    num_envs: Count = 128
+    rollout_steps: Count = 32
+    layer_norm: bool = True
+
+    epochs: Count = 2  # Passes over each rollout.
+    minibatch_size: Count = 128
+    learning_rate: Positive = 2.5e-4
+    anneal: bool = False  # Lower the rate linearly, to 0 at total_steps.
+    optimizer: OptimizerName = "radam"
+    optimizer_eps: Positive = 1e-8
+    max_grad_norm: Positive | None = 10.0  # Larger gradients are scaled down to this norm.
+    q_lambda: Fraction = 0.65  # 0 bootstraps after one step, and 1 at the rollout's end.
+    normalize_rewards: bool = False  # By the running deviation of the discounted return.
+    epsilon_start: Fraction = 1.0
+    epsilon_end: Fraction = 0.001
+    epsilon_fraction: Rate = 0.1  # The share of total_steps over which epsilon falls.
+
+    def check(self) -> None:
+        super().check()
+        require_divisible(self, self.rollout_size, "num_envs x rollout_steps", "minibatch_size")
+
+
+class State(NamedTuple):
+    policy: Model  # `policy(observation)` is [batch, actions] of values.
+    opt_state: Any
+    reward_scale: RewardScale
+    key: Array
+
+
+class Batch(NamedTuple):
+    observation: Observation
+    action: Array
+    target: Array
+    valid: Array
+
+
+def make_policy(config: Config, spec: Spec, key: Array) -> Model:
+    rngs = nnx.Rngs(key)
+    torso = make_torso(config, spec, rngs, init=nnx.initializers.he_normal())
+    return make_model(config, spec, ActionValues(torso, spec.actions, spec.masked, rngs))
+
+
+def optimizer(config: Config) -> Any:
+    return make_optimizer(config.optimizer, config.optimizer_eps, config.max_grad_norm)
+
+
+@compiled(static=("spec",))
+def init(config: Config, spec: Spec, key: Array) -> State:
+    key, policy_key = jax.random.split(key)
+    policy = make_policy(config, spec, policy_key)
+    opt_state = optimizer(config).init(policy.params)
+    return State(policy, opt_state, no_reward_scale(config.num_envs), key)
+
+
+def epsilon(config: Config, step: Array) -> Array:
+    steps = max(1, round(config.epsilon_fraction * config.total_steps))
+    return linear(config.epsilon_start, config.epsilon_end, step, steps)
+
+
+def act(
+    config: Config, policy: Model, observation: Observation, key: Array, step: Array, greedy: bool
+) -> tuple[Array, Array]:
+    """Epsilon-greedy. The rollout keeps max_a Q(s, a), so targets need no pass of their own."""
+    q = policy(observation)
+    draws = jax.random.uniform(key, (len(q), 1 + q.shape[1]))
+    explore = draws[:, 0] < (0 if greedy else epsilon(config, step))
+    any_legal = jnp.where(q > ILLEGAL, draws[:, 1:], -1).argmax(-1)
+    return jnp.where(explore, any_legal, q.argmax(-1)), q.max(-1)
+
+
+def lambda_returns(config: Config, rollout: Rollout, best: Array) -> Array:
+    """R[t] = r[t] + gamma * (lambda * R[t+1] + (1 - lambda) * best[t+1]) (Peng and Williams, 1996).
+
+    `best` is max_a Q of rows 0 to T. Less `best`, this is the recursion of GAE.
+    """
+    return best[:-1] + gae(rollout, best, config.gamma, config.q_lambda)
+
+
+def loss(config: Config, policy: Model, batch: Batch) -> tuple[Array, Metrics]:
+    """Half the squared error. One value for each sample."""
+    q = jnp.take_along_axis(policy(batch.observation), batch.action[:, None], axis=1)[:, 0]
+    return jnp.where(batch.valid, q - batch.target, 0) ** 2 / 2, {"q": q}
+
+
+@compiled(static=("loss",), donate=("state",))
+def update(
+    config: Config, state: State, rollout: Rollout, loss: Loss = loss
+) -> tuple[State, Metrics]:
+    policy, opt_state, reward_scale, key = state
+    key, shuffle_key = jax.random.split(key)
+    if config.normalize_rewards:
+        reward_scale, reward = scale_rewards(reward_scale, rollout, config.gamma)
+        rollout = rollout._replace(reward=reward)
+    last = observe(rollout, config.rollout_steps, jnp.arange(config.num_envs), policy.stack)
+    best = jnp.concatenate([rollout.extras, policy(last).max(-1)[None]])
+    samples = rollout.action, lambda_returns(config, rollout, best), rollout.valid
+    final_rate = 0.0 if config.anneal else config.learning_rate
+    rate = linear(config.learning_rate, final_rate, rollout.step, config.total_steps)
+
+    def step(learner: tuple[Model, Any], index: Array) -> tuple[tuple[Model, Any], Metrics]:
+        observation = observe(rollout, *divmod(index, config.num_envs), state.policy.stack)
+        batch = Batch(observation, *(merge_time_and_envs(x)[index] for x in samples))
+        return descend(functools.partial(loss, config), optimizer(config), learner, batch, rate)
+
+    (policy, opt_state), metrics = run_epochs(
+        step,
+        (policy, opt_state),
+        shuffle_key,
+        samples=config.rollout_size,
+        epochs=config.epochs,
+        minibatch_size=config.minibatch_size,
+    )
+    metrics |= {"learning_rate": rate, "epsilon": epsilon(config, rollout.step)}
+    return State(policy.after_seeing(rollout), opt_state, reward_scale, key), metrics
+
+
+def train(config: Config, loss: Loss = loss) -> Run:
+    with open_training(config, act, loss) as training:
+        state = training.restore(init)
+        while training.unfinished():
+            state, metrics = update(config, state, training.collect(state.policy), loss)
+            training.record(state, metrics)
+    return training.run
+
+
+if __name__ == "__main__":
+    main(Config)

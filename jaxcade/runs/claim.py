@@ -1,0 +1,216 @@
+"""Decides which folder a run belongs in, and keeps other processes out of it."""
+
+import glob
+import itertools
+import re
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from jaxcade import RunError
+from jaxcade.config import experiment_id
+from jaxcade.logs.progress import say
+from jaxcade.runs.earlier import EarlierRun, Request
+from jaxcade.runs.files import write_json
+from jaxcade.runs.folder import FORMAT, blank_summary, label, unwritable
+
+LOCK = ".lock"
+
+
+class Claim(NamedTuple):
+    folder: Path
+    summary: dict[str, Any]  # What the run has recorded so far.
+    settings: dict[str, Any]  # The learning settings that it keeps.
+    stands: bool = False  # It is over, and its result is the answer.
+
+
+@contextmanager
+def claim(request: Request, loss_name: str | None = None) -> Iterator[Claim]:
+    """The folder of this run, new or not, locked. Format 1 named some runs by `loss_name`."""
+    try:
+        chosen, lock = _choose(request, loss_name)
+    except filelock.Timeout as error:
+        raise RunError(
+            f"Another process is training in {Path(error.lock_file).parent}. "
+            "Stop it, or use another seed or resume=fresh."
+        ) from None
+    except OSError as error:
+        raise RunError(unwritable(error)) from None
+    try:
+        yield chosen
+    finally:
+        lock.release()
+
+
+def _choose(request: Request, loss_name: str | None) -> tuple[Claim, filelock.BaseFileLock]:
+    config, base = request.config, _base(request)
+    resume = config.resume or ("auto" if config.run_dir else "fresh")
+    new = Claim(base, _new_summary(request), request.settings)
+    if resume != "fresh" and (run := _find(request, base, loss_name)):
+        changes = run.changes()
+        if not changes or resume == "continue":
+            lock = _lock(run.folder)
+            try:  # Another process may have gone on with it until a moment ago.
+                return _take_up(EarlierRun(run.folder, request), request), lock
+            except BaseException:
+                lock.release()
+                raise
+        changed = f"Changed since the run in {run.folder}: {'; '.join(changes.values())}."
+        if not run.finished and run.has_checkpoint:
+            raise RunError(
+                f"{changed} That run is unfinished. Add resume=continue to go on with it, or "
+                "resume=fresh to start a new run."
+            )
+        say(f"{changed} A new run starts beside it. With resume=continue the old one would stand.")
+    elif resume == "continue" and not config.run_dir and (other := _other_seed(request, base)):
+        kept = ", ".join(text for key, text in other.differences().items() if key != "seed")
+        say(f"This seed takes the settings of {other.folder}: {kept}.")
+        new.summary["equivalent"]["experiment"].append(request.hashes["experiment"])
+        settings = other.settings | {"seed": config.seed}
+        new = Claim(other.folder.with_name(base.name), new.summary, settings)
+    return _open_new(new, patient=resume == "fresh")
+
+
+def _find(request: Request, base: Path, loss_name: str | None) -> EarlierRun | None:
+    """The run that fits best: unchanged if there is one, with the same settings, and the newest."""
+    config, name = request.config, label(*request.identity[:2])
+    runs = [EarlierRun(path, request) for path in _attempts(base) if _is_run(path)]
+    if not config.run_dir and all(run.changes() for run in runs):
+        paths = _relatives(base, base.name, loss_name)
+        runs += _asked_for((path for path in paths if path.parent != base.parent), request)
+
+    def misfit(run: EarlierRun) -> tuple[Any, ...]:
+        lost = run.summary["checkpoint_step"] and not (run.finished or run.has_checkpoint)
+        named = bool(config.run_dir) and run.folder == base
+        newness = -run.summary["created"], -_number(run.folder)
+        return bool(run.changes()), not run.same_settings, bool(lost), not named, *newness
+
+    if not runs:
+        return None
+    run = min(runs, key=misfit)
+    held = label(run.summary["algorithm"], run.summary["variant"])
+    edited_loss = run.summary["variant"] and held.rpartition("-")[0] in (
+        name.rpartition("-")[0],
+        f"{request.identity.algorithm}+{loss_name}",
+    )
+    if held != name and not (edited_loss and (config.resume == "continue" or not config.run_dir)):
+        raise RunError(f"{run.folder} holds a run of {held}. Choose another run_dir.")
+    run.require_settings()
+    return run
+
+
+def _other_seed(request: Request, base: Path) -> EarlierRun | None:
+    """A run of the same command under older defaults, whose sweep this seed would split."""
+    runs = _asked_for(_relatives(base, "seed*", None), request)
+    runs = [run for run in runs if not run.lost_settings]
+    if not runs or any(run.same_settings for run in runs):
+        return None
+    return max(runs, key=lambda run: run.summary["created"])
+
+
+def _relatives(base: Path, seeds: str, loss_name: str | None) -> list[Path]:
+    """Folders of the same algorithm and env, whatever their settings."""
+    env, algorithm = base.parents[1], base.parents[2]
+    patterns = [f"{glob.escape(env.name)}/*/{seeds}{suffix}" for suffix in ("", ".run*")]
+    homes = [algorithm]
+    if loss_name:
+        homes += algorithm.parent.glob(f"{glob.escape(algorithm.name.split('+')[0])}+{loss_name}-*")
+    return sorted({path for home in homes for each in patterns for path in home.glob(each)})
+
+
+def _asked_for(folders: Any, request: Request) -> list[EarlierRun]:
+    runs, name = [], label(*request.identity[:2])
+    for folder in folders:
+        with suppress(RunError):  # A damaged run of other settings is not in the way.
+            run = EarlierRun(folder, request)
+            ours = folder.parents[2].name == name or not run.summary["created"]
+            runs += [run] if ours and run.is_asked_for else []
+    return runs
+
+
+def _take_up(run: EarlierRun, request: Request) -> Claim:
+    summary, config, changes = run.summary, request.config, run.changes()
+    stands = run.finished
+    if not stands and summary["checkpoint_step"] and not run.has_checkpoint:
+        stands = _has_met_its_stop(run, request)
+        if not stands:
+            raise RunError(
+                f"The run in {run.folder} reached step {summary['step']:,}, but its checkpoints "
+                "are gone, so it cannot go on. resume=fresh starts a new run beside it."
+            )
+    if changes:
+        say(f"Changed, and counted as the same run: {'; '.join(changes.values())}.")
+        summary["predated"] |= run.predated
+    for key in changes:
+        summary["equivalent"][key].append(request.hashes[key])
+    if request.command not in summary["commands"]:
+        summary["commands"].append(request.command)
+    if changes and stands:
+        write_json(run.folder / "summary.json", summary | {"format": FORMAT})
+    return Claim(run.folder, summary, run.settings | {"seed": config.seed}, stands)
+
+
+def _has_met_its_stop(run: EarlierRun, request: Request) -> bool:
+    config, summary = request.config, run.summary
+    if config.stop_step and summary["step"] >= config.stop_step:
+        return True
+    reached = run.stop_return if summary["reason"] == "stop_return" else None
+    return None not in (reached, config.stop_return) and config.stop_return <= reached  # type: ignore[operator]
+
+
+def _new_summary(request: Request) -> dict[str, Any]:
+    new = {"id": uuid.uuid4().hex[:12], "created": round(time.time(), 3), "sources": []}
+    return blank_summary() | new | {"commands": [request.command]}
+
+
+def _open_new(new: Claim, patient: bool) -> tuple[Claim, filelock.BaseFileLock]:
+    """With `patient`, a folder that another process has just taken is passed over."""
+    base = new.folder
+    taken = [_number(path) for path in _attempts(base) if _is_run(path)]
+    for number in itertools.count(max(taken, default=0) + 1):
+        folder = base if number == 1 else base.with_name(f"{base.name}.run{number}")
+        names = ("config.yaml", "metrics.jsonl", "checkpoints", "curve.png")
+        if found := [name for name in names if (folder / name).exists()]:
+            raise RunError(f"{folder} is no run but holds a {found[0]}. Choose another run_dir.")
+        try:
+            return new._replace(folder=folder), _lock(folder)
+        except filelock.Timeout:
+            if not patient:
+                raise
+    raise AssertionError("unreachable")
+
+
+def _base(request: Request) -> Path:
+    config = request.config
+    if config.run_dir:
+        return Path(config.run_dir).expanduser().resolve()
+    env = re.sub(r"[^\w.-]+", "_", config.env).strip(".")
+    parts = label(*request.identity[:2]), env, experiment_id(config), f"seed{config.seed}"
+    return Path(config.runs_root).expanduser().resolve().joinpath(*parts)
+
+
+def _is_run(folder: Path) -> bool:
+    return (folder / "summary.json").exists()
+
+
+def _attempts(base: Path) -> list[Path]:
+    """`base`, and the runs started beside it as `<base>.run2`, `<base>.run3`, ..."""
+    pattern = re.compile(re.escape(base.name) + r"(\.run\d+)?")
+    siblings = base.parent.iterdir() if base.parent.is_dir() else ()
+    return [path for path in siblings if pattern.fullmatch(path.name)]
+
+
+def _number(folder: Path) -> int:
+    return int(match[1]) if (match := re.search(r"\.run(\d+)$", folder.name)) else 1
+
+
+def _lock(folder: Path) -> filelock.BaseFileLock:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / LOCK)
+    lock.acquire(blocking=False)
+    return lock

@@ -1,0 +1,28 @@
+"""Keeps a run from importing code that came with it."""
+
+import os
+import sys
+from pathlib import Path
+
+from jaxcade import RunError
+from envs import user_modules
+
+
+def require_own(module: str, run_folder: Path) -> None:
+    """Installed packages and the working folder are the user's. A module in the run's folder, or
+    in a subfolder that it shares with the run, came with the run."""
+    if not module:
+        return
+    user_modules.search_working_folder()
+    homes = [Path(entry).resolve() for entry in sys.path]
+    for name, file in user_modules.files_behind(module).items():
+        shared = os.path.commonpath([file, run_folder])
+        foreign = file.is_relative_to(run_folder) or not any(
+            home.is_relative_to(shared) for home in homes
+        )
+        if foreign and getattr(sys.modules.get(name), "__file__", None) != str(file):
+            raise RunError(
+                f"The run names {user_modules.near(file)}, which lies in one folder with it and so "
+                "may be someone else's code. Read it, and then allow it to run with --trust, or "
+                "load_run(folder, trust=True)."
+            )

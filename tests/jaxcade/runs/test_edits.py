@@ -1,0 +1,162 @@
+"""What the same command does after an edit, a changed default or an upgrade."""
+
+import dataclasses
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, edit, forget_modules, same, tiny, tool, train_tiny, write
+
+from jaxcade import RunError, load_config, load_run
+from experiments.report.results import load
+from jaxcade.config import RunConfig, operational_keys
+from jaxcade.launch.algorithms import algorithm_of
+from jaxcade.runs.folder import OPERATIONAL, read_source
+
+MINE = """
+from dataclasses import dataclass
+from algos import ppo
+from algos.knobs import SCALE
+
+@dataclass(frozen=True)
+class Config(ppo.Config):
+    old_name: float = 1.0
+    gamma: float = 0.99
+
+train = ppo.train
+"""
+
+
+@pytest.fixture(autouse=True)
+def project():
+    write("mine.py", MINE)
+    write("algos/knobs.py", "SCALE = 1\n")
+
+
+def run(*overrides):
+    """As a new process would."""
+    forget_modules()
+    config = load_config("mine.py", *tiny("ppo", "total_steps=128", "resume=auto", *overrides))
+    return algorithm_of(type(config)).train(config)
+
+
+def methods():
+    results, notes = load([Path("runs")], None, False)
+    assert not [note for note in notes if "Damaged" in note]
+    return {result.method for result in results}
+
+
+def test_changed_code_never_gets_an_old_result_unless_the_user_says_so(capsys):
+    finished, other, stopped = run(), run("seed=1"), run("seed=2", "stop_step=64")
+    edit("algos/knobs.py", "SCALE = 1", "SCALE = 1  # A comment.")
+    assert run().folder == finished.folder and "already finished" in capsys.readouterr().out
+
+    edit("algos/knobs.py", "SCALE = 1", "SCALE = 2")
+    with pytest.raises(RunError, match=r"algos/knobs\.py.*resume=continue.*resume=fresh"):
+        run("seed=2")
+    beside = run()
+    assert beside.folder.name == "seed0.run2" == run().folder.name and len(methods()) == 2
+    assert "SCALE = 2" in read_source(beside.folder)["algos/knobs.py"]
+    assert "SCALE = 1" in read_source(finished.folder)["algos/knobs.py"]
+    assert not list(Path("runs").rglob("*.py"))
+    assert "-SCALE = 1\n+SCALE = 2" in tool("diff", finished.folder, beside.folder)
+    assert "-SCALE = 1\n+SCALE = 2" in tool("diff", finished.folder)
+    assert tool("runs").count("code=") == 4
+
+    rows = other.metrics
+    assert run("seed=1", "resume=continue").folder == other.folder == run("seed=1").folder
+    assert other.metrics == rows and methods() == {"mine"}
+    assert run("seed=2", "resume=continue").folder == stopped.folder
+    assert stopped.summary["status"] == "finished" and len(stopped.summary["sources"]) == 2
+
+
+def test_a_run_is_found_again_after_a_field_is_added():
+    stopped, finished = run("stop_step=64"), run("seed=1")
+    edit("mine.py", "    gamma", "    extra: int = 3\n    gamma")
+    with pytest.raises(RunError, match=r"mine\.py"):
+        run()
+    assert run("resume=continue").folder == stopped.folder and stopped.summary["step"] == 128
+    run("seed=2", "resume=continue")
+    assert methods() == {"mine"}
+    assert run("seed=1", "resume=continue", "extra=4").folder != finished.folder
+    assert methods() == {"mine extra=3", "mine extra=4"}
+
+
+def test_a_continued_run_and_its_later_seeds_keep_a_default_that_has_changed(capsys):
+    write("conf/mine.yaml", "classic: {gamma: 0.5}")
+    stopped, control = run("stop_step=64"), run("stop_step=64", "run_dir=control")
+    run("run_dir=control")
+    typed = run("gamma=0.7", "seed=1")
+    edit("conf/mine.yaml", "0.5", "0.7")
+    with pytest.raises(RunError, match=r"gamma=0.5 \(now 0.7\).*resume=continue"):
+        run()
+    assert run("gamma=0.9", "resume=continue").folder != stopped.folder
+    assert run("resume=continue").folder == stopped.folder == run().folder
+    assert same(stopped.policy(), control.policy())
+    assert load_run(stopped.folder).config.gamma == 0.5
+    assert "gamma: 0.5 -> 0.7" in tool("diff", stopped.folder)
+
+    assert run("seed=1").folder == typed.folder  # The very settings, however they were typed.
+    shutil.rmtree(typed.folder)
+    later = run("seed=1", "resume=continue")
+    assert later.config.gamma == 0.5 and later.folder.parent == stopped.folder.parent
+    assert "takes the settings of" in capsys.readouterr().out
+    assert run("seed=1").folder == later.folder
+
+
+def test_a_finished_run_is_not_handed_out_for_a_changed_preset(capsys):
+    write("mine.yaml", "gamma: 0.5")
+    first = run("preset=mine.yaml")
+    write("mine.yaml", "gamma: 0.6")
+    assert run("preset=mine.yaml").folder != first.folder
+    assert "gamma=0.5 (now 0.6)" in capsys.readouterr().out
+
+
+def test_a_config_that_is_changed_in_python_counts_as_typed_and_gets_its_values_back():
+    write("conf/mine.yaml", "classic: {gamma: 0.5}")
+    first = run("stop_step=64")
+    edit("conf/mine.yaml", "0.5", "0.7")
+    config = load_config("mine.py", *tiny("ppo", "total_steps=128", "resume=continue"))
+    train = algorithm_of(type(config)).train
+    assert train(dataclasses.replace(config, gamma=0.6)).folder != first.folder
+    assert train(config).folder == first.folder and config.gamma == config.for_compiler.gamma == 0.7
+
+
+def test_new_weights_at_the_path_of_init_from_are_a_change(capsys):
+    train_tiny("ppo", "run_dir=source", "stop_step=64")
+    first, stopped = run("init_from=source"), run("init_from=source", "seed=1", "stop_step=64")
+    train_tiny("ppo", "run_dir=source")
+    assert run("init_from=source").folder != first.folder and len(methods()) == 2
+    assert "the weights of init_from" in capsys.readouterr().out
+    shutil.rmtree("source")
+    assert run("init_from=source", "seed=1").folder == stopped.folder
+
+
+def test_loading_under_other_code_names_the_files_and_survives_a_renamed_field(capsys):
+    folder = run("old_name=2").folder
+    load_run(folder).evaluate(1)
+    assert "changed" not in capsys.readouterr().out
+    edit("mine.py", "old_name", "new_name")
+    forget_modules()
+    said = tool("evaluate", folder, "--episodes=1")
+    assert "since this run was trained: mine.py." in said and "old_name=2.0" in said
+    assert load_run(folder, new_name=2).config.new_name == 2
+    assert run("resume=continue").folder != folder
+
+
+def test_a_file_that_borrows_a_config_runs_its_own_train():
+    text = (ROOT / "algos/ppo.py").read_text()
+    loop = text[text.index("def train(") :].replace("(state, metrics)\n", '(state, {"own": 1})\n')
+    write("borrower.py", "from algos.ppo import *\n" + loop)
+    sys.path.append(str(Path.cwd()))
+    import borrower
+
+    result = borrower.train(load_config("ppo", *tiny("ppo")))
+    assert result.summary["algorithm"] == "borrower" and result.metrics[-1]["own"] == 1
+    assert not result.summary["commit"] or result.summary["commit"].endswith("-dirty")
+    assert len(load_run(result.folder).evaluate(1)) == 1
+
+
+def test_readers_of_folders_know_every_operational_key():
+    assert {*operational_keys(RunConfig())} - {"composed_from"} == OPERATIONAL
