@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup run test test-slow football test-football lint requirements
+.PHONY: setup run test test-slow test-oldest football test-football lint requirements
 
 setup: $(VENV)/.installed
 
@@ -20,6 +20,14 @@ test: setup
 
 test-slow: setup
 	$(BIN)/python -m pytest -q -n 2 -m slow
+
+# The lowest version of each dependency that pyproject.toml allows. Needs uv.
+test-oldest:
+	uv venv --quiet --clear --python 3.11 build/oldest
+	uv pip install --quiet --python build/oldest --resolution lowest-direct -e '.[launchers,ray]'
+	uv pip install --quiet --python build/oldest hypothesis ipykernel ipywidgets nbclient pytest \
+		pytest-xdist 'setuptools>=77'
+	PATH="$(CURDIR)/build/oldest/bin:$$PATH" python -m pytest -q -n 2
 
 FOOTBALL_PACKAGES := cmake g++ libgl1-mesa-dev libegl1-mesa-dev libsdl2-dev libsdl2-image-dev \
 	libsdl2-ttf-dev libsdl2-gfx-dev libboost-python-dev libboost-thread-dev \

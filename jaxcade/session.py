@@ -58,6 +58,8 @@ def _open_training(
             name = name_of(kind)
             raise RunError(f"This is a config of {name}. Give it to {name}.train.")
         kind = config_of(home, kind)
+    if train and home in modules_of(kind)[1:]:
+        _require_used(kind, home, loss)
     config = complete(given, kind)
     devices.connect(config)
     prepare_compiler()
@@ -96,6 +98,18 @@ def _open_training(
             if training:
                 training.close()
         say(str(training.run))
+
+
+def _require_used(kind: type, home: Any, loss: Function | None) -> None:
+    """A file that borrows another's `train` gets that one's functions, whatever it defines."""
+    own = vars(sys.modules[kind.__module__])
+    for name in ("make_policy", "init", "act", "update", "loss") if "__file__" in own else ():
+        theirs = getattr(home, name, None)
+        if theirs and own.get(name, theirs) is not theirs and (name != "loss" or loss is theirs):
+            raise RunError(
+                f"{name_of(kind)} defines {name}, but the train of {home.__name__} would use its "
+                f"own. Give it to {name_of(kind)}.train, and copy there what calls {name}."
+            )
 
 
 def _identify(config: RunConfig, loss: Function | None, train: Function | None) -> Identity:

@@ -1,6 +1,5 @@
 """A run while it trains: resuming, evaluating, saving and stopping."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
@@ -76,10 +75,6 @@ class Training:
     def restore(self, init: Callable[[Any, Spec, jax.Array], StateT]) -> StateT:
         """The run's last checkpoint, or else `init(config, spec, key)`."""
         config, folder = self._config, self.run.folder
-        own = getattr(sys.modules[type(config).__module__], "init", init)
-        if init is not own and getattr(init, "__module__", "").startswith("algos."):
-            name = self._identity.algorithm
-            raise RunError(f"This is a config of {name}. Give it to {name}.train.")
         if self._claim.stands:
             say(f"This run has already {self._claim.summary['status']}.\n{self.run}")
             raise NothingToTrain

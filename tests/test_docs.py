@@ -10,10 +10,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SOURCE, copy_source, tiny, write
+from helpers import ROOT, SOURCE, TINY, copy_source, tiny, tool, write
 
-from jaxcade import load_config
+from jaxcade import load_config, load_run
 
+NO_SETTINGS = "hydra", "sweep", "distributed", "network=my_"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -28,27 +29,43 @@ def test_links_lead_somewhere_and_training_commands_compose(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
-    for name, rest in re.findall(r"python algos/((?!mine)\w+)\.py([^`\n\\]*)", text):
+    for name, rest in re.findall(rf"jaxcade ({'|'.join(TINY)}) ([^`\n\\]*)", text):
         words = [word.split(",")[0] for word in shlex.split(rest, comments=True) if "=" in word]
-        own = [word for word in words if not word.startswith(("hydra", "sweep", "distributed"))]
+        own = [word for word in words if not word.startswith(NO_SETTINGS)]
         if "football:" not in rest or importlib.util.find_spec("gfootball"):
             assert load_config(name, *own).total_steps > 0
 
 
-def test_the_walkthrough_of_a_new_algorithm():
-    copy_source(Path())
-    (script,) = re.findall(
-        r"```bash\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL
-    )
-    environment = {
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-        "PYTHONPATH": str(Path.cwd()),
-        "WANDB_MODE": "disabled",
-    }
-    subprocess.run(["bash", "-ec", script], env=os.environ | environment, check=True)
-    assert Path("algos/mine.py").read_text() != Path("algos/ppo.py").read_text()
+def worked_example(heading, monkeypatch):
+    """Saves the files of one section of the page on extending, and runs its commands."""
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    section = (ROOT / "docs/extending.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    for name, text in re.findall(r"```python\n# (\S+)\n(.*?)```", section, re.DOTALL):
+        write(name, text)
+    (script,) = re.findall(r"```bash\n(.*?)```", section, re.DOTALL)
+    for line in script.splitlines():
+        if line.startswith("jaxcade"):
+            tool(*shlex.split(line)[1:])
+        else:
+            subprocess.run(line.replace("algos/", f"{ROOT}/algos/"), shell=True, check=True)
+
+
+def test_the_example_of_a_changed_algorithm(monkeypatch):
+    worked_example("Change an algorithm", monkeypatch)
     head, _, row = Path("report/scores.md").read_text().splitlines()
     assert head == "| Env | mine | ppo |" and row.count("(2)") == 2
+    assert "+    return jnp.sqrt(" in tool("diff", *sorted(Path().glob("runs/*/*/*/seed0"))[::-1])
+
+
+@pytest.mark.parametrize(
+    "heading", ["A new torso", "A new head with an auxiliary loss", "A new algorithm"]
+)
+def test_the_examples_of_new_parts_learn(heading, monkeypatch):
+    worked_example(heading, monkeypatch)
+    (run,) = map(load_run, Path().glob("with_*"))
+    first, last = run.metrics[0], run.metrics[-1]
+    assert run.summary["eval_return"] > 60 and len(run.evaluate(2)) == 2  # Random play scores 22.
+    assert "head" not in heading or last["decoder_loss"] < first["decoder_loss"] / 2
 
 
 def test_a_built_wheel_holds_every_source_file_and_runs_elsewhere():

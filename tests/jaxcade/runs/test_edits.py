@@ -160,3 +160,13 @@ def test_a_file_that_borrows_a_config_runs_its_own_train():
 
 def test_readers_of_folders_know_every_operational_key():
     assert {*operational_keys(RunConfig())} - {"composed_from"} == OPERATIONAL
+
+
+@pytest.mark.parametrize("name", ["loss", "make_policy"])
+def test_a_function_that_a_borrowed_train_would_ignore_is_refused(name):
+    write("mine.py", f"{MINE}def {name}(*arguments): ...")
+    with pytest.raises(
+        RunError, match=f"defines {name}, but the train of algos.ppo would use its own"
+    ):
+        run()
+    assert not Path("runs").exists()
