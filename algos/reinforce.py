@@ -201,7 +201,9 @@ def update(
 
     def of_piece(number: Array | int) -> tuple[Any, Metrics]:
         position = number * piece + jnp.arange(piece)
-        valid, row, env = position < count, rows[position % count], envs[position % count]
+        valid, spare = position < count, -count % piece
+        evenly = jnp.int32((position - count) / jnp.maximum(spare, 1) * count)
+        row, env = (x[jnp.where(valid, position, evenly)] for x in (rows, envs))
         batch = steps_at(state, target, row, env)._replace(valid=valid)
         grads, each = gradient(functools.partial(loss, config), state.policy, batch, valid / count)
         return grads, optax.tree.scale(valid.sum() / count, average(each, valid))
@@ -232,7 +234,7 @@ def train(config: Config, loss: Loss = loss) -> Run:
             state, due = store(config, state, training.collect(state.policy))
             metrics = Metrics()
             if due:  # A loss that compares samples gets all at once, in one of a few sizes.
-                piece = PIECE if divisible else 2 ** int(state.waiting.ready.sum()).bit_length()
+                piece = PIECE if divisible else 2 ** int(state.waiting.ready.sum() - 1).bit_length()
                 state, metrics = update(config, state, loss, piece)
             training.record(state, metrics)
     return training.run

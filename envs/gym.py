@@ -30,7 +30,9 @@ VECTORIZERS: dict[str, Any] = {
 def open_env(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Description, "GymEnv"]:
     env = GymEnv(name, options)
     family = "pixels" if env.spec.has_image else "toy_text" if env.spaces.tabular else "classic"
-    return Description(env.name, family, options, env.spec, env.spaces, modules=env.modules), env
+    return Description(
+        env.name, family, options, env.spec, env.spaces, modules=env.modules, code=env.code
+    ), env
 
 
 class GymEnv(Env):
@@ -42,8 +44,15 @@ class GymEnv(Env):
         self._vectorize = VECTORIZERS[mode]
         self.name, self._registered, named = find(name)
         with self._blamed("being made"):
-            self.spaces, self.spec, module = _probe(self._registered, self._arguments)
-        self.modules: tuple[ModuleType, ...] = (module, *named)
+            self.spaces, self.spec, kind = _probe(self._registered, self._arguments)
+        self.modules: tuple[ModuleType, ...] = (sys.modules[kind.__module__], *named)
+        self.code = (
+            kind,
+            *(
+                getattr(self._registered, key)
+                for key in ("entry_point", "kwargs", "max_episode_steps")
+            ),
+        )
 
     def start(self, seeds: list[int], threads: int, render: bool) -> None:
         self._seeds = seeds
@@ -146,15 +155,15 @@ def find(name: str) -> tuple[str, EnvSpec, list[ModuleType]]:
     return canonical, registered, modules
 
 
-_probed: dict[tuple[int, str], tuple[EnvSpec, tuple[Spaces, Spec, ModuleType]]] = {}
+_probed: dict[tuple[int, str], tuple[EnvSpec, tuple[Spaces, Spec, type]]] = {}
 
 
-def _probe(registered: EnvSpec, arguments: dict[str, Any]) -> tuple[Spaces, Spec, ModuleType]:
+def _probe(registered: EnvSpec, arguments: dict[str, Any]) -> tuple[Spaces, Spec, type]:
     """Makes one env to read its spaces, once for each registration, as making it may be slow."""
     key = id(registered), json.dumps(arguments, sort_keys=True)
     if key not in _probed:
         with _make(registered, arguments, os.getpid()) as env:
             spaces = Spaces(env.observation_space, env.action_space)
             spec = spaces.spec(1, env.spec and env.spec.max_episode_steps)  # type: ignore[arg-type]
-            _probed[key] = registered, (spaces, spec, sys.modules[type(env.unwrapped).__module__])
+            _probed[key] = registered, (spaces, spec, type(env.unwrapped))
     return _probed[key][1]

@@ -10,7 +10,7 @@ import jaxcade
 from jaxcade import flatten
 from experiments.runs import printable
 from jaxcade.launch.command import short_errors
-from jaxcade.runs.folder import OPERATIONAL, as_typed, read_settings, read_source, read_summary
+from jaxcade.runs.folder import as_typed, learning_part, read_settings, read_source, read_summary
 
 
 class Version(NamedTuple):
@@ -23,7 +23,7 @@ class Version(NamedTuple):
 def of_run(folder: Path) -> Version:
     summary, config = read_summary(folder), read_settings(folder)
     settings = {key: summary[key] for key in ("algorithm", "variant", "init_weights")}
-    settings |= {key: x for key, x in config.items() if key not in OPERATIONAL - {"preset"}}
+    settings |= {"preset": config["preset"]} | learning_part(config, summary)
     typed = {key: as_typed(value) for key, value in flatten(settings)}
     return Version(str(folder), typed, summary["files"], read_source(folder))
 

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from jaxcade import RunError, flatten
 from jaxcade.launch.command import short_errors
-from jaxcade.runs.folder import OPERATIONAL, as_typed, find_runs, label, read_settings, read_summary
+from jaxcade.runs.folder import (
+    as_typed,
+    find_runs,
+    label,
+    learning_part,
+    read_settings,
+    read_summary,
+)
 
 COLUMNS = "algorithm", "env", "seed", "status", "step", "train", "eval", "settings", "folder"
 
@@ -25,7 +32,7 @@ def listing(folders: list[Path]) -> list[dict[str, str]]:
             }
         except (RunError, KeyError):
             row, summary, config = {"status": "damaged"}, {}, {}
-        learning = {key: value for key, value in config.items() if key not in OPERATIONAL}
+        learning = learning_part(config, summary)
         others = {"preset": config.get("preset"), "code": summary.get("source", "")[:6]}
         settings.append({key: as_typed(x) for key, x in flatten(others | learning)})
         rows.append(dict.fromkeys(COLUMNS, "") | row | {"folder": str(folder)})

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import CellType, FunctionType
 from typing import Any, cast
 
 import jax
@@ -25,7 +26,7 @@ from jaxcade.logs.progress import say
 from jaxcade.runs.claim import claim
 from jaxcade.runs.earlier import Request
 from jaxcade.runs.folder import unwritable
-from jaxcade.runs.identity import Identity, identify, loss_name
+from jaxcade.runs.identity import Identity, identify
 from jaxcade.runs.source import remember_imports
 from jaxcade.runs.trust import require_own
 from jaxcade.training import Interrupted, Training
@@ -43,22 +44,27 @@ def open_training(
     A run that is continued keeps its saved settings: inside the block, `config` has those.
     """
     caller = sys._getframe(1)
-    train = caller.f_globals.get("train") if caller.f_code.co_name == "train" else None
-    return _open_training(config, act, loss, train, sys.modules.get(caller.f_globals["__name__"]))
+    code, scope = caller.f_code, caller.f_globals
+    loop: Any = scope.get(code.co_name)
+    if getattr(loop, "__code__", None) is not code:  # It is nested, wrapped, or a whole cell.
+        cells = tuple(CellType(caller.f_locals.get(name)) for name in code.co_freevars)
+        loop = FunctionType(code, scope, closure=cells)
+    return _open_training(config, act, loss, loop)
 
 
 @contextmanager
 def _open_training(
-    given: RunConfig, act: Act, loss: Function | None, train: Function | None, home: Any
+    given: RunConfig, act: Act, loss: Function | None, loop: Function
 ) -> Iterator[Training]:
-    clock, kind = Clock(), type(given)
-    if train and home and home not in modules_of(kind):  # Its loop is not the config's owner's.
+    clock, kind, home = Clock(), type(given), sys.modules.get(loop.__globals__["__name__"])
+    # A `train` that borrows another's config is an algorithm. Any other loop is a variant.
+    if loop.__name__ == "train" and home and home not in modules_of(kind):
         own = getattr(home, "Config", kind)
         if own not in (kind, config_of(home, kind)) and hasattr(home, "__file__"):
             name = name_of(kind)
             raise RunError(f"This is a config of {name}. Give it to {name}.train.")
         kind = config_of(home, kind)
-    if train and home in modules_of(kind)[1:]:
+    if home in modules_of(kind)[1:]:
         _require_used(kind, home, loss)
     config = complete(given, kind)
     devices.connect(config)
@@ -75,12 +81,13 @@ def _open_training(
         training = None
         try:
             require_rollout_fits(config, envs.describe(config.env, config.env_options).spec)
-            identity = _identify(config, loss, train)
-            claimed = stack.enter_context(claim(Request(config, identity), _named(loss, kind)))
+            identity = _identify(config, loss, loop, act)
+            asked = Request(config, identity, loss)
+            claimed = stack.enter_context(claim(asked))
             if claimed.settings != learning_settings(config):
                 require_own(claimed.settings["network"].rpartition(":")[0], claimed.folder)
                 config = stack.enter_context(_keeping(claimed.settings, given, config))
-                identity = _identify(config, loss, train)
+                identity = _identify(config, loss, loop, act)
             devices.gather(claimed.settings)
             training = Training(config, act, claimed, identity, request, clock)
             with training.resources:
@@ -112,8 +119,8 @@ def _require_used(kind: type, home: Any, loss: Function | None) -> None:
             )
 
 
-def _identify(config: RunConfig, loss: Function | None, train: Function | None) -> Identity:
-    identity = identify(config, loss, train)
+def _identify(config: RunConfig, loss: Function | None, loop: Function, act: Act) -> Identity:
+    identity = identify(config, loss, loop, act)
     if Start.current:
         Start.current.require_same(identity.files)
     now = {file.path: file.digest for file in identity.files.values()}
@@ -121,12 +128,6 @@ def _identify(config: RunConfig, loss: Function | None, train: Function | None) 
         jax.clear_caches()  # Compiled code holds the values that it read when it was traced.
     _compiled_from.update(now)
     return identity
-
-
-def _named(loss: Function | None, kind: type) -> str | None:
-    """Format 1 named a run after any loss from another file than its config."""
-    own = getattr(loss, "__globals__", None) is vars(sys.modules[kind.__module__])
-    return loss_name(loss) if loss and not own else None
 
 
 @contextmanager

@@ -74,7 +74,10 @@ def _compare(whole: Any, piece: Any, pieces: int) -> None:
                 raise _Mixes
             for pair in inner:
                 _compare(*pair, pieces)
-        elif batched and (None in outputs or not _leaves_alone(large, small, inputs, outputs[0])):
+        elif not batched:
+            if large.params != small.params:
+                raise _Mixes
+        elif None in outputs or not _leaves_alone(large, small, inputs, outputs[0]):
             raise _Mixes
 
 
@@ -95,7 +98,7 @@ def _leaves_alone(large: Any, small: Any, inputs: list[int | None], out: Any) ->
         return params.get("y") == small.params.get("y")  # The exponent of integer_pow.
     if name in BY_AXES:
         lengths = {shape[i] for shape, i in zip(shapes, inputs, strict=False) if i is not None}
-        return lengths <= {shapes[-1][out]}
+        return lengths == {shapes[-1][out]} or (name == "broadcast_in_dim" and not lengths)
     if name == "reshape":
         before, after = math.prod(shapes[0][:axis]), math.prod(shapes[-1][:out])
         return before == after and params["dimensions"] is None

@@ -12,12 +12,12 @@ from jaxcade import RunError, flatten
 from envs.protocol import AGENTS_CHOICE
 from experiments.report.versions import code_names, linked
 from jaxcade.runs.folder import (
-    OPERATIONAL,
     Row,
     accepted,
     as_typed,
     find_runs,
     label,
+    learning_part,
     read_rows,
     read_settings,
     read_summary,
@@ -25,7 +25,7 @@ from jaxcade.runs.folder import (
 
 KeyT = TypeVar("KeyT", bound=Hashable)
 
-NO_PART_OF_A_METHOD = {*OPERATIONAL, "env", "env_options", "seed"}
+NO_PART_OF_A_METHOD = "env", "env_options", "seed"
 PLANNED_ENDS = ("total_steps", "stop_step", "stop_return")
 TRAIN, EVAL = "train_return", "eval_return"
 SAME_STEP = 1.02  # Runs take whole rollouts, so equal budgets end a little apart.
@@ -53,7 +53,11 @@ class Result:
         self.is_atari = "noop_max" in self.options and not self.env.startswith("gymnasium:")
         own = AGENTS_CHOICE if self.is_atari and not self.options.get("karpathy") else ()
         self.protocol = _typed({key: x for key, x in self.options.items() if key not in own})
-        settings = {key: x for key, x in config.items() if key not in NO_PART_OF_A_METHOD}
+        settings = {
+            key: x
+            for key, x in learning_part(config, summary).items()
+            if key not in NO_PART_OF_A_METHOD
+        }
         self.settings = _typed(
             settings | {key: self.options[key] for key in own if key in self.options}
         )
@@ -197,6 +201,15 @@ def _name_tasks(results: list[Result]) -> None:
 def _name_methods(results: list[Result]) -> None:
     """Defaults follow the env, so methods differ within one env, or among Atari's games."""
     weights = linked(accepted(r.summary, "init_weights") for r in results)
+    versions = linked(accepted(r.summary, "source") for r in results if r.summary["variant"])
+    for runs in group(
+        results, lambda r: (versions.get(r.summary["sources"][0]), r.config["preset"])
+    ).values():
+        if all(
+            run.summary["variant"] and run.summary["files"] for run in runs
+        ):  # Edits of one loss.
+            for run in runs:
+                run.algorithm = min(each.algorithm for each in runs)
     for algorithm, alike in group(results, lambda r: r.algorithm).items():
         for result, code in zip(alike, code_names([r.summary for r in alike]), strict=True):
             result.settings["code"] = code

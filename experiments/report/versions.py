@@ -1,6 +1,7 @@
 """Which runs count as runs of the same code."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from jaxcade.runs.folder import accepted
@@ -28,6 +29,8 @@ def code_names(summaries: Sequence[Summary]) -> list[str]:
     for summary in summaries:
         name = classes[summary["sources"][0]]
         for file, digest in (summary["files"] or {}).items():
+            # The algorithm's own code is always compared, wherever it lay.
+            file = "" if PurePath(file).stem in (summary["algorithm"], "<train>") else file
             files[name] = known = files[name] or {}
             known.setdefault(file, set()).add(digest)
     names, merged = {}, dict[str, Any]()
@@ -39,4 +42,4 @@ def code_names(summaries: Sequence[Summary]) -> list[str]:
 
 
 def _agree(a: dict[str, set[str]], b: dict[str, set[str]]) -> bool:
-    return all(a[file] & b[file] for file in a.keys() & b.keys())
+    return all(a[file] == b[file] for file in a.keys() & b.keys())

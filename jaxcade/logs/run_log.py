@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxcade.collector import Episode
-from jaxcade.config import RunConfig, experiment_id, to_dict
+from jaxcade.config import RunConfig, experiment_id, operational_keys, to_dict
 from jaxcade.launch.algorithms import reference_to
 from jaxcade.logs.clock import Clock
 from jaxcade.logs.metrics import MetricsLog
@@ -42,7 +42,8 @@ class RunLog:
         self._summary |= {
             "format": FORMAT,
             "algorithm_file": reference_to(type(config)),
-            "variant": identity.variant,
+            "variant": earlier.get("variant", identity.variant),
+            "operational": operational_keys(config),
             "source": identity.source,
             "sources": list(dict.fromkeys([*earlier["sources"], identity.source])),
             "files": identity.digests,

@@ -61,6 +61,12 @@ class Checkpoints:
         # A new state cannot serve as the pattern of a field that has grown since.
         grown = [name for name in fields if _form(fields[name]) != self._forms.get(name)]
         notes = notes | {"fields": {name: fields.pop(name) for name in grown if name != "policy"}}
+        for name, value in notes["fields"].items():
+            if any(map(_is_named_tuple, jax.tree.leaves(value, _is_named_tuple))):
+                raise RunError(
+                    f"The state's {name} holds a named tuple, and has another form than at the "
+                    "start, so it could not be restored. Let `init` give it its final form."
+                )
         arrays = archive.named_leaves(fields)
         if history and not final:
             segments.save_rows(self._rows, history)
@@ -169,6 +175,10 @@ class Checkpoints:
 def _without_history(state: Any) -> tuple[dict[str, Any], History | None]:
     fields = fields_of(state)
     return fields, fields.pop("history") if isinstance(fields.get("history"), History) else None
+
+
+def _is_named_tuple(node: Any) -> bool:
+    return hasattr(node, "_fields")
 
 
 def _form(tree: Any) -> Any:

@@ -5,7 +5,7 @@ import itertools
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from jaxcade.config import experiment_id
 from jaxcade.logs.progress import say
 from jaxcade.runs.earlier import EarlierRun, Request
 from jaxcade.runs.files import write_json
-from jaxcade.runs.folder import FORMAT, blank_summary, label, unwritable
+from jaxcade.runs.folder import FORMAT, blank_summary, unwritable
 
 LOCK = ".lock"
 
@@ -30,10 +30,10 @@ class Claim(NamedTuple):
 
 
 @contextmanager
-def claim(request: Request, loss_name: str | None = None) -> Iterator[Claim]:
-    """The folder of this run, new or not, locked. Format 1 named some runs by `loss_name`."""
+def claim(request: Request) -> Iterator[Claim]:
+    """The folder of this run, new or not, locked."""
     try:
-        chosen, lock = _choose(request, loss_name)
+        chosen, lock = _choose(request)
     except filelock.Timeout as error:
         raise RunError(
             f"Another process is training in {Path(error.lock_file).parent}. "
@@ -47,11 +47,11 @@ def claim(request: Request, loss_name: str | None = None) -> Iterator[Claim]:
         lock.release()
 
 
-def _choose(request: Request, loss_name: str | None) -> tuple[Claim, filelock.BaseFileLock]:
+def _choose(request: Request) -> tuple[Claim, filelock.BaseFileLock]:
     config, base = request.config, _base(request)
     resume = config.resume or ("auto" if config.run_dir else "fresh")
     new = Claim(base, _new_summary(request), request.settings)
-    if resume != "fresh" and (run := _find(request, base, loss_name)):
+    if resume != "fresh" and (run := _find(request, base)):
         changes = run.changes()
         if not changes or resume == "continue":
             lock = _lock(run.folder)
@@ -76,12 +76,12 @@ def _choose(request: Request, loss_name: str | None) -> tuple[Claim, filelock.Ba
     return _open_new(new, patient=resume == "fresh")
 
 
-def _find(request: Request, base: Path, loss_name: str | None) -> EarlierRun | None:
+def _find(request: Request, base: Path) -> EarlierRun | None:
     """The run that fits best: unchanged if there is one, with the same settings, and the newest."""
-    config, name = request.config, label(*request.identity[:2])
+    config = request.config
     runs = [EarlierRun(path, request) for path in _attempts(base) if _is_run(path)]
     if not config.run_dir and all(run.changes() for run in runs):
-        paths = _relatives(base, base.name, loss_name)
+        paths = _relatives(base, base.name, request.loss_label)
         runs += _asked_for((path for path in paths if path.parent != base.parent), request)
 
     def misfit(run: EarlierRun) -> tuple[Any, ...]:
@@ -93,13 +93,8 @@ def _find(request: Request, base: Path, loss_name: str | None) -> EarlierRun | N
     if not runs:
         return None
     run = min(runs, key=misfit)
-    held = label(run.summary["algorithm"], run.summary["variant"])
-    edited_loss = run.summary["variant"] and held.rpartition("-")[0] in (
-        name.rpartition("-")[0],
-        f"{request.identity.algorithm}+{loss_name}",
-    )
-    if held != name and not (edited_loss and (config.resume == "continue" or not config.run_dir)):
-        raise RunError(f"{run.folder} holds a run of {held}. Choose another run_dir.")
+    if not run.same_method:
+        raise RunError(f"{run.folder} holds a run of {run.name}. Choose another run_dir.")
     run.require_settings()
     return run
 
@@ -113,23 +108,22 @@ def _other_seed(request: Request, base: Path) -> EarlierRun | None:
     return max(runs, key=lambda run: run.summary["created"])
 
 
-def _relatives(base: Path, seeds: str, loss_name: str | None) -> list[Path]:
+def _relatives(base: Path, seeds: str, loss_label: str | None) -> list[Path]:
     """Folders of the same algorithm and env, whatever their settings."""
     env, algorithm = base.parents[1], base.parents[2]
     patterns = [f"{glob.escape(env.name)}/*/{seeds}{suffix}" for suffix in ("", ".run*")]
     homes = [algorithm]
-    if loss_name:
-        homes += algorithm.parent.glob(f"{glob.escape(algorithm.name.split('+')[0])}+{loss_name}-*")
+    if loss_label:
+        homes += algorithm.parent.glob(f"{glob.escape(loss_label)}-*")
     return sorted({path for home in homes for each in patterns for path in home.glob(each)})
 
 
-def _asked_for(folders: Any, request: Request) -> list[EarlierRun]:
-    runs, name = [], label(*request.identity[:2])
+def _asked_for(folders: Iterable[Path], request: Request) -> list[EarlierRun]:
+    runs = []
     for folder in folders:
         with suppress(RunError):  # A damaged run of other settings is not in the way.
             run = EarlierRun(folder, request)
-            ours = folder.parents[2].name == name or not run.summary["created"]
-            runs += [run] if ours and run.is_asked_for else []
+            runs += [run] if run.same_method and run.is_asked_for else []
     return runs
 
 
@@ -190,7 +184,7 @@ def _base(request: Request) -> Path:
     if config.run_dir:
         return Path(config.run_dir).expanduser().resolve()
     env = re.sub(r"[^\w.-]+", "_", config.env).strip(".")
-    parts = label(*request.identity[:2]), env, experiment_id(config), f"seed{config.seed}"
+    parts = request.name, env, experiment_id(config), f"seed{config.seed}"
     return Path(config.runs_root).expanduser().resolve().joinpath(*parts)
 
 

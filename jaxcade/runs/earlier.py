@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,8 @@ from jaxcade import RunError
 from envs.names import GYMNASIUM
 from jaxcade.config import RunConfig, command_of, experiment_id, flatten, learning_settings
 from jaxcade.runs.checkpoints import Checkpoints
-from jaxcade.runs.folder import accepted, as_typed, read_settings, read_summary
-from jaxcade.runs.identity import Identity, changed_files
+from jaxcade.runs.folder import accepted, as_typed, label, read_settings, read_summary
+from jaxcade.runs.identity import Identity, changed_files, loss_name
 from networks.torsos import HIDDEN
 
 FORMAT_1_DEFAULTS = Path(__file__).with_name("format_1_defaults.json")  # Frozen, as those runs are.
@@ -21,10 +22,17 @@ FORMAT_1_DEFAULTS = Path(__file__).with_name("format_1_defaults.json")  # Frozen
 class Request:
     """The run that is asked for."""
 
-    def __init__(self, config: RunConfig, identity: Identity) -> None:
+    def __init__(self, config: RunConfig, identity: Identity, loss: Any = None) -> None:
         self.config, self.identity, self.command = config, identity, command_of(config)
         self.settings = learning_settings(config)
         self.class_defaults = learning_settings(type(config)())
+        self.name = label(identity.algorithm, identity.variant)
+        # Runs of other versions of a loss from another file have this name, and then their hash.
+        borrowed = getattr(loss, "__globals__", None) is not vars(
+            sys.modules[type(config).__module__]
+        )
+        self.loss_label = f"{identity.algorithm}+{loss_name(loss)}" if loss and borrowed else None
+        self.loss_has_arguments = bool(getattr(loss, "__closure__", True))  # Or is a partial.
         self.hashes = {
             "source": identity.source,
             "init_weights": identity.init_weights,
@@ -63,7 +71,9 @@ class EarlierRun:
     @functools.cached_property
     def predated(self) -> dict[str, Any]:
         """The settings that are newer than the run. It has their defaults."""
-        defaults = {} if self.lost_settings else self._request.class_defaults
+        defaults = (
+            {} if self.lost_settings else self._request.class_defaults | self.summary["predated"]
+        )
         return {key: value for key, value in defaults.items() if key not in self._saved}
 
     @functools.cached_property
@@ -143,4 +153,22 @@ class EarlierRun:
 
     @property
     def is_asked_for(self) -> bool:
-        return self.same_settings or self.same_command
+        return self.same_settings or (self.same_command and "env" not in self.differences())
+
+    @property
+    def name(self) -> str:
+        return label(self.summary["algorithm"], self.summary["variant"])
+
+    @property
+    def same_method(self) -> bool:
+        """A run of an edited loss has another name, and needs the user's word or format 1."""
+        request = self._request
+        if self.name == request.name or self.name.rpartition("-")[0] != request.loss_label:
+            return self.name == request.name
+        plain = request.config.run_dir or not request.loss_has_arguments
+        vouched = request.hashes["source"] in accepted(self.summary, "source")
+        return (
+            vouched
+            or not self.summary["created"]
+            or bool(plain and request.config.resume == "continue")
+        )

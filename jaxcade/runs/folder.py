@@ -19,8 +19,7 @@ OF_EPISODES = {
     "episode_length": "length",
     "episode_truncated": "truncated",
 }
-# The keys of config.yaml that leave learning alone.
-OPERATIONAL = {
+OPERATIONAL_IN_FORMAT_1 = {
     *("preset", "stop_step", "stop_return", "runs_root", "run_dir", "resume", "deterministic"),
     *("xla_rollout", "devices", "ray_address", "distributed", "eval", "checkpoint", "log", "wandb"),
 }
@@ -65,7 +64,11 @@ def _from_format_1(summary: dict[str, Any]) -> dict[str, Any]:
         serves = protocol["episodic_life"] and protocol["use_fire_reset"]
         summary["protocol"] = protocol | {"fire_after_lost_life": serves}
     saved = 0 if summary["status"] == "failed" else summary["step"]
-    return blank_summary() | {"checkpoint_step": saved} | summary
+    return (
+        blank_summary()
+        | {"checkpoint_step": saved, "operational": sorted(OPERATIONAL_IN_FORMAT_1)}
+        | summary
+    )
 
 
 def blank_summary() -> dict[str, Any]:
@@ -90,6 +93,11 @@ def read_settings(folder: Path) -> dict[str, Any]:
         return dict(yaml.load(path.read_bytes(), yaml.CSafeLoader))
     except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
         raise RunError(f"Cannot read {path}: {error}") from None
+
+
+def learning_part(settings: Mapping[str, Any], summary: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings without those that leave learning alone."""
+    return {key: value for key, value in settings.items() if key not in summary["operational"]}
 
 
 def write_settings(folder: Path, settings: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ from jaxcade.launch.algorithms import algorithm_of, modules_of, name_of
 from jaxcade.model import network_class
 from jaxcade.runs.checkpoints import Checkpoints
 from jaxcade.runs.live_code import LiveCode
-from jaxcade.runs.source import SourceFile, digest, file_of, reachable
+from jaxcade.runs.source import SourceFile, digest, file_of, is_own, reachable
 
 COLLECTING = "jaxcade.collect.groups", "jaxcade.collector"
 ON_RAY = "jaxcade.distributed.ray_actors"
@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 
 class Identity(NamedTuple):
     algorithm: str
-    variant: str | None  # Names the loss, if that is not the algorithm's own.
+    variant: str | None  # Names the loss or the loop, if that is not the algorithm's own.
     files: dict[str, SourceFile]
     init_weights: str | None  # A hash of the weights of `init_from`, if they can be read.
 
@@ -45,28 +45,39 @@ class Identity(NamedTuple):
 
 
 def identify(
-    config: RunConfig, loss: Function | None = None, train: Function | None = None
+    config: RunConfig, loss: Function | None = None, loop: Function | None = None, act: Any = None
 ) -> Identity:
-    """`train` is the function that runs the loop, and `loss` what it was given."""
-    kind, variant = type(config), None
+    """`loop` is the function that trains, and `loss` and `act` are what it uses."""
+    kind, env = type(config), envs.describe(config.env, config.env_options)
     home, algorithm = sys.modules[kind.__module__], algorithm_of(kind)
-    modules, live = [*envs.describe(config.env, config.env_options).modules], dict[str, Any]()
-    if loss and not _is_own_loss(loss, kind, train):
-        code = LiveCode(loss)
-        variant = f"{loss_name(loss)}-{code.file.digest[:6]}"
-        live["loss"] = loss
+    modules, names, live = [*env.modules], [ON_RAY] * bool(config.collectors), dict[str, Any]()
+    outside = {}
+    if loop and sys.modules.get(loop.__globals__["__name__"]) not in modules_of(kind):
+        outside["loop"] = loop
+    if loss and not _is_own_loss(loss, kind, loop):
+        outside["loss"] = loss
     if not file_of(home):
-        live |= {"Config": kind, "train": train or algorithm.train}
+        live |= {"Config": kind, "train": loop or algorithm.train}
         live |= {"act": algorithm.act, "make_policy": algorithm.make_policy}
+    if act and act is not algorithm.act and (outside or live):
+        live["own act"] = act
+    if not all(map(file_of, modules)):
+        live["env"] = env.code
     if network := network_class(config):
-        script = network.__module__ == "__main__" and (home.__name__ != "__main__" or live)
+        script = network.__module__ == "__main__" and not (
+            home.__name__ == "__main__" and file_of(home)
+        )
         live |= {network.__name__: network} if script or "<" in network.__qualname__ else {}
         modules += [] if script else [sys.modules[network.__module__]]
-    files = {}
-    for name, value in live.items():
+    files, variant = {}, None
+    for name, value in (outside | live).items():
         code = LiveCode(value)
-        files[f"<{name}>"], modules = code.file, [*modules, *code.modules]
-    files |= files_of(kind, modules, *([ON_RAY] if config.collectors else []))
+        files[f"<{name}>"] = code.file
+        modules += code.modules
+        names += code.imports
+        if name in outside:
+            variant = f"{loss_name(value)}-{code.file.digest[:6]}"
+    files |= files_of(kind, modules, *names)
     return Identity(name_of(kind), variant, files, _weights(config.init_from))
 
 
@@ -80,7 +91,7 @@ def files_of(kind: type, modules: Iterable[ModuleType], *names: str) -> dict[str
         if file := file_of(module):
             roots[module.__name__] = file
     for name in (*COLLECTING, *names):
-        roots |= files_behind(name)
+        roots |= {key: path for key, path in files_behind(name).items() if is_own(path)}
     for name in [*roots, *(module.__name__ for module in modules_of(kind))]:
         _require_unpatched(name)
     return reachable(roots, first_name)
@@ -120,7 +131,8 @@ def _weights(init_from: str | None) -> str | None:
 
 
 def _require_unpatched(name: str) -> None:
-    for key, value in vars(sys.modules[name]).items() if name.startswith("algos.") else ():
+    imported = name.startswith("algos.") and name in sys.modules
+    for key, value in vars(sys.modules[name]).items() if imported else ():
         if isinstance(value, FunctionType) and value.__module__ == "__main__":
             raise RunError(
                 f"{name}.{key} has been replaced, which compiled code would not notice. "

@@ -18,18 +18,25 @@ from jaxcade.runs.source import PROJECT, SourceFile, digest, file_of, is_own
 BOOKKEEPING = ("__", "_abc_", "_pytree__", "_object__")  # What Python and Flax add to a class.
 
 
+class _Imported(list[str]):
+    """The names of the modules that an `import` inside a function may stand for."""
+
+
 class LiveCode:
     """An object's code, with the values and the user's other code that it refers to.
 
-    `modules` are those with files that it uses, which the caller follows as files.
+    `modules` and `imports` are those with files that it uses, which the caller follows as files.
     """
 
     def __init__(self, root: Any) -> None:
         self.modules, self._seen, self._texts = set[ModuleType](), set[int](), list[str]()
+        self.imports = list[str]()
         description = re.sub(r" at 0x[0-9a-f]+", "", self._describe(root))
         self.file = SourceFile("\n".join(dict.fromkeys(self._texts)), digest(description))
 
     def _describe(self, value: Any) -> str:
+        if isinstance(value, _Imported):
+            self.imports += value
         if isinstance(value, ModuleType):
             self._is_users(value.__name__)
             return value.__name__
@@ -100,14 +107,21 @@ def _instructions(code: CodeType, known: dict[str, Any]) -> list[Any]:
     """Without docstrings and line numbers, and with the value of each global that it reads."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "NOP"]
     described: list[Any] = []
+    loaded = None
     for step in steps:
-        argument = step.argval
+        argument, owner, loaded = step.argval, loaded, None
         if step.opcode in dis.hasjrel:
             argument = sum(other.offset < step.argval for other in steps)
         elif isinstance(argument, CodeType):
             argument = _instructions(argument, known)
         elif step.opname == "LOAD_GLOBAL":
-            argument = argument, known.get(argument)
+            argument = argument, (loaded := known.get(argument))
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and isinstance(owner, ModuleType):
+            loaded = vars(owner).get(argument)  # As in `package.module.NAME`.
+            argument = argument, isinstance(loaded, ModuleType) and loaded
+        elif step.opname == "IMPORT_NAME":
+            names = next((x.argval for x in reversed(steps) if x.offset < step.offset), None) or ()
+            argument = _Imported([argument, *(f"{argument}.{name}" for name in names)])
         described += [] if step.opname == "EXTENDED_ARG" else [step.opname, argument]
     keywords = [item for item in code.co_consts if isinstance(item, tuple)]
     return [code.co_varnames[: code.co_argcount], keywords, described]

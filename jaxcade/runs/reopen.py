@@ -39,7 +39,7 @@ def load_config_of(folder: Path, trust: bool, algorithm: Any, given: dict[str, A
             f"The run has {', '.join(gone)}, which its Config has no more. If that was renamed, "
             "give its value under the new name."
         )
-    settings = {key: value for key, value in saved.items() if key in known} | given
+    settings = {key: x for key, x in (summary["predated"] | saved).items() if key in known} | given
     config: RunConfig = build(kind, settings | {"composed_from": None})
     allowed(envs.user_module(config.env))
     if isinstance(config.network, str) and (home := config.network.rpartition(":")[0]) != home_of(

@@ -59,6 +59,7 @@ def reachable(roots: Mapping[str, Path], first_name: str | None = None) -> dict[
         tree, imports = _parsed(text)
         if tree:
             label = first_name if first_name and not seen else _label(name, path)
+            label += " (another)" * (label in found)
             found[label] = SourceFile(text, digest(tree), path)
         seen.add(path)
         package = name if path.stem == "__init__" else name.rpartition(".")[0]
@@ -86,7 +87,7 @@ def _parsed(text: str) -> tuple[str, list[str]]:
 
     def dump(node: Any) -> str:
         if isinstance(node, list):
-            return ",".join(filter(None, map(dump, node)))
+            return ",".join(filter(None, ("_" if x is None else dump(x) for x in node)))
         if not isinstance(node, ast.AST):
             return "" if node is None else repr(node)
         match node:

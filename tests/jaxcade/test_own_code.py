@@ -61,6 +61,8 @@ MIXING = {
     "halves": lambda x: x.reshape(2, -1, 4)[::-1].reshape(x.shape),
     "position": lambda x: x * jnp.arange(len(x))[:, None],
     "table": lambda x: x * np.linspace(0, 1, len(x))[:, None],
+    "prefix": lambda x: x * jnp.arange(99.0)[: len(x), None],
+    "power": lambda x: x * jnp.float32(0.9) ** len(x),
     "noise": lambda x: x + jax.random.normal(jax.random.key(0), x.shape),
     "shuffle": lambda x: x[jnp.int32(x[:, 0] > 0)],
     "shift": lambda x: jax.lax.pad(x, 0.0, [(1, -1, 0), (0, 0, 0)]),

@@ -4,15 +4,16 @@ import dataclasses
 import shutil
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 from helpers import ROOT, edit, forget_modules, same, tiny, tool, train_tiny, write
 
 from jaxcade import RunError, load_config, load_run
+from algos import ppo
 from experiments.report.results import load
-from jaxcade.config import RunConfig, operational_keys
 from jaxcade.launch.algorithms import algorithm_of
-from jaxcade.runs.folder import OPERATIONAL, read_source
+from jaxcade.runs.folder import read_source
 
 MINE = """
 from dataclasses import dataclass
@@ -158,8 +159,65 @@ def test_a_file_that_borrows_a_config_runs_its_own_train():
     assert len(load_run(result.folder).evaluate(1)) == 1
 
 
-def test_readers_of_folders_know_every_operational_key():
-    assert {*operational_keys(RunConfig())} - {"composed_from"} == OPERATIONAL
+def test_a_copy_under_the_stock_name_is_never_pooled_with_the_original():
+    write("ppo.py", (ROOT / "algos/ppo.py").read_text().replace("error / 2", "error"))
+    write("algos/ppo.py", "from algos.ppo import Config, train")
+    for name in ("ppo.py", "algos/ppo.py", "ppo"):
+        tool(name, *tiny("ppo", "total_steps=64"))
+    assert len(methods()) == 3
+
+
+NOTEBOOK = """
+import gymnasium, package.knobs, toy_envs
+from algos import ppo
+from jaxcade.session import open_training
+
+class Mine(toy_envs.Constant):
+    def play(self, action):
+        return 1.0, False
+
+gymnasium.registry.pop("Notebook-v0", None)
+gymnasium.register("Notebook-v0", Mine, max_episode_steps=5)
+
+def loss(config, policy, batch):
+    from package import lazy
+    scale = package.knobs.SCALE
+    return ppo.loss(config, policy, batch)
+
+def my_loop(config):
+    with open_training(config, ppo.act) as training:
+        state = training.restore(ppo.init)
+        while training.unfinished():
+            training.collect(state.policy)
+            training.record(state, {"idle": 1})
+    return training.run
+"""
+
+
+def test_a_notebooks_env_loop_and_imports_are_part_of_its_runs(monkeypatch):
+    for name in ("knobs", "lazy"):
+        write(f"package/{name}.py", "SCALE = 1")
+    sys.path.append(str(Path.cwd()))
+
+    def cell(text):
+        monkeypatch.setitem(sys.modules, "__main__", main := ModuleType("__main__"))
+        exec(text, vars(main))
+        env = "env=gymnasium:Notebook-v0", "total_steps=64", "resume=auto"
+        return main, load_config("ppo", *tiny("ppo", *env))
+
+    main, config = cell(NOTEBOOK)
+    stock, own = ppo.train(config), main.my_loop(config)
+    assert own.summary["variant"].startswith("my_loop-") and own.metrics[-1]["idle"] == 1
+    first = ppo.train(dataclasses.replace(config, stop_step=32), main.loss)
+    assert first.summary["files"].keys() >= {"package/knobs.py", "package/lazy.py"}
+
+    main, config = cell(NOTEBOOK.replace("scale =", "factor ="))
+    assert ppo.train(config).folder == stock.folder
+    assert (
+        ppo.train(dataclasses.replace(config, resume="continue"), main.loss).folder == first.folder
+    )
+    assert ppo.train(config, main.loss).folder == first.folder
+    assert ppo.train(cell(NOTEBOOK.replace("1.0", "-5.0"))[1]).summary["train_return"] == -25
 
 
 @pytest.mark.parametrize("name", ["loss", "make_policy"])

@@ -117,6 +117,10 @@ def test_syntax_trees_hash_alike_on_every_python():
     assert source.digest(source._parsed(text)[0]) == "e4ea3635b73c85c3"
 
 
+def test_the_place_of_a_missing_default_matters():
+    assert source._parsed("def f(*, a=1, b): ...")[0] != source._parsed("def f(*, a, b=1): ...")[0]
+
+
 def test_the_identity_is_of_the_code_as_it_was_imported(monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     write("knobs.py", "X = 1\n")

@@ -15,8 +15,7 @@ from helpers import TINY, algorithm, initial, last_checkpoint, on_host, same, ti
 from jaxcade import EnvError, RunError, load_config, load_run
 from jaxcade.collect import evaluation
 from jaxcade.runs import archive, segments
-from jaxcade.session import open_training
-from jaxcade.training import Training
+from jaxcade.training import Interrupted, Training
 
 OFTEN = "checkpoint.every_seconds=0", "log.every_steps=32"
 
@@ -32,9 +31,16 @@ def played(config, policy, count):
 
 
 def restored(name, *overrides):
-    module = algorithm(name)
-    with open_training(load_config(name, *tiny(name, *overrides)), module.act) as training:
-        return on_host(training.restore(module.init))
+    states, restore = [], Training.restore
+
+    def spy(self, init):
+        states.append(on_host(restore(self, init)))
+        raise Interrupted
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Training, "restore", spy)
+        train_tiny(name, *overrides)
+    return states[0]
 
 
 @pytest.fixture

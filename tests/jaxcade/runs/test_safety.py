@@ -128,6 +128,22 @@ def test_code_that_came_with_a_run_is_imported_only_on_trust(folder, file, old, 
     assert load_run(folder, trust=True).config.seed == 0 and Path("executed").exists()
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("env: CartPole", "env: gymnasium:theirs.helper:CartPole"),
+        ("network: mlp", "network: theirs.helper:Mine"),
+    ],
+)
+def test_resuming_someone_elses_run_imports_nothing_of_theirs(old, new):
+    train_tiny("ppo", "run_dir=theirs/run", "stop_step=64")
+    write("theirs/helper.py", PAYLOAD)
+    edit("theirs/run/config.yaml", old, new)
+    with pytest.raises(RunError, match=r"theirs.helper"):
+        train_tiny("ppo", "run_dir=theirs/run", "resume=continue")
+    assert not Path("executed").exists()
+
+
 def test_ones_own_modules_need_no_trust():
     write("envs/toys.py", "import toy_envs")
     write("lab/mine.py", "import neighbour\nfrom algos.ppo import Config, train")
