@@ -24,7 +24,7 @@ test-slow: setup
 # The lowest version of each dependency that pyproject.toml allows. Needs uv.
 test-oldest:
 	uv venv --quiet --clear --python 3.11 build/oldest
-	uv pip install --quiet --python build/oldest --resolution lowest-direct -e '.[launchers,ray]'
+	uv pip install --quiet --python build/oldest --resolution lowest-direct -e '.[launchers,ray,search]'
 	uv pip install --quiet --python build/oldest hypothesis ipykernel ipywidgets nbclient pytest \
 		pytest-xdist 'setuptools>=77'
 	PATH="$(CURDIR)/build/oldest/bin:$$PATH" python -m pytest -q -n 2
@@ -58,6 +58,6 @@ lint: setup
 requirements:
 	echo "# Generated from pyproject.toml by 'make requirements'." > requirements.new
 	echo "-e ." >> requirements.new
-	uv pip compile pyproject.toml --extra dev --extra launchers --extra ray --universal --python-version 3.11 \
+	uv pip compile pyproject.toml --extra dev --extra launchers --extra search --extra ray --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet >> requirements.new
 	mv requirements.new requirements.txt

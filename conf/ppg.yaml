@@ -88,3 +88,12 @@ procgen:  # Cobbe et al., 2020, with one of their four workers.
   aux_epochs: 6
   aux_minibatch_size: 1024
   eval: {episodes: 64, every_steps: 1_000_000}
+
+grid:
+  width: 1
+  normalize_observations: false
+  total_steps: 5_000_000
+  num_envs: 64
+  rollout_steps: 32
+  eval: {episodes: 64, every_steps: 1_000_000}
+  log: {every_steps: 50_000}

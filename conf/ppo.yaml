@@ -92,3 +92,18 @@ procgen:  # Cobbe et al., 2019, for the easy levels.
   clip: 0.2
   value_clip: 0.2
   eval: {episodes: 64, every_steps: 1_000_000}
+
+grid:
+  total_steps: 5_000_000
+  num_envs: 64
+  rollout_steps: 32
+  epochs: 2
+  minibatch_size: 256
+  layer_norm: true
+  normalize_rewards: true
+  learning_rate: 2e-3
+  gae_lambda: 0.9
+  clip: 0.2
+  value_clip: null
+  eval: {episodes: 64, every_steps: 1_000_000}
+  log: {every_steps: 50_000}

@@ -57,3 +57,14 @@ football_match:
 procgen:
   total_steps: 25_000_000
   eval: {episodes: 64, every_steps: 1_000_000}
+
+grid:
+  total_steps: 5_000_000
+  num_envs: 64
+  minibatch_size: 256
+  learning_rate: 1e-3
+  anneal: true
+  epsilon_end: 0.02
+  epsilon_fraction: 0.2
+  eval: {episodes: 64, every_steps: 1_000_000, greedy: true}
+  log: {every_steps: 50_000}

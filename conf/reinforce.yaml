@@ -37,3 +37,9 @@ pixels: &pixels
 football: *pixels
 
 procgen: *pixels
+
+grid:
+  total_steps: 5_000_000
+  num_envs: 16
+  learning_rate: 3e-3
+  baseline: learned

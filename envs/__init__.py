@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from envs.interface import Description, Env, EnvError, Part, Spec, Step
-from envs.names import FOOTBALL, GYMNASIUM, find_task
+from envs.names import FOOTBALL, GYMNASIUM, JAX, MINATAR, find_task
 from envs.protocol import STICKY
 
 __all__ = ["Description", "Env", "EnvError", "Part", "Spec", "Step", "describe", "make", "seeds"]
 
 CHEAP = ("classic", "toy_text", "board")  # Waking a second thread takes longer than stepping these.
 ASSEMBLED = ("atari", "football_match")  # Their observations are built here, not by the engine.
-PREFIXES = {GYMNASIUM: "gym", FOOTBALL: "football"}
+PREFIXES = {GYMNASIUM: "gym", FOOTBALL: "football", JAX: "jax_env", MINATAR: "jax_env"}
 
 
 def implied_options(name: str) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def _open(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Descrip
 
 
 def _is_python(name: str) -> bool:
-    return name.lower().startswith(GYMNASIUM)
+    return name.lower().startswith((GYMNASIUM, JAX, MINATAR))
 
 
 def _backend(name: str) -> str:

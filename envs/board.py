@@ -33,7 +33,7 @@ class BoardGames:
         self._planes, actions = native.observation_space.shape, native.action_space
         board = spaces.Box(-np.inf, np.inf, self._planes)
         seen = spaces.Dict(observation=board, action_mask=spaces.MultiBinary(int(actions.n)))
-        self.spaces = Spaces(seen, actions, images=False)
+        self.spaces = Spaces(seen, actions, smallest_grid=np.inf)
         self.spec = self.spaces.spec(1, MOST_MOVES)
 
     def start(self, seeds: list[int], threads: int, render: bool) -> None:

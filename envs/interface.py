@@ -58,6 +58,7 @@ class Description(NamedTuple):
     spaces: Any  # A `Spaces`, which translates observations and actions.
     traceable: bool = False  # `env.traced()` lets compiled code step it.
     modules: tuple[ModuleType, ...] = ()  # The Python source behind it.
+    on_device: bool = False  # It is written in JAX, and its `dynamics` are pure functions.
     code: Any = None  # What defines it, for an env whose module is a notebook.
     opponents: tuple[str, ...] = ()  # In a game for two: what `env_options.opponent` may be.
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from envs.interface import EnvError
 
-GYMNASIUM, FOOTBALL = "gymnasium:", "football:"  # How names outside EnvPool begin.
+# How the names of envs outside EnvPool begin.
+GYMNASIUM, FOOTBALL, JAX, MINATAR = "gymnasium:", "football:", "jax:", "minatar:"
 SUITES = {
     "envpool.atari": "atari",
     "envpool.procgen": "procgen",
@@ -51,10 +52,10 @@ def system_libraries() -> Iterator[None]:
 
 def find_task(name: str, suggest: bool = True) -> Task:
     tasks = _tasks()
-    if task := tasks.get(_plain(name)):
+    if task := tasks.get(plain(name)):
         return task
-    near = difflib.get_close_matches(_plain(name), tasks if suggest else [], n=8, cutoff=0.6)
-    near = near or sorted((each for each in tasks if each.startswith(_plain(name))), key=len)
+    near = difflib.get_close_matches(plain(name), tasks if suggest else [], n=8, cutoff=0.6)
+    near = near or sorted((each for each in tasks if each.startswith(plain(name))), key=len)
     names = list(dict.fromkeys(tasks[spelling].name for spelling in near))[:3]
     hint = f"Did you mean {' or '.join(names)}?" if names else "Try Pong or CartPole."
     raise EnvError(f"Unknown env {name!r}. {hint} For a Python env, use env=gymnasium:ID.")
@@ -64,7 +65,7 @@ def task_names(suite: str) -> list[str]:
     return sorted({task.name for task in _tasks().values() if task.suite == suite})
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
@@ -95,4 +96,4 @@ def _tasks() -> dict[str, Task]:
             spellings[bare.removesuffix("Easy")] = task
         elif suite == "football":
             spellings[bare.removeprefix("gfootball/")] = task
-    return {_plain(spelling): task for spelling, task in spellings.items()}
+    return {plain(spelling): task for spelling, task in spellings.items()}

@@ -23,12 +23,14 @@ class Spaces:
     `encode` and `decode` serve NumPy's arrays and JAX's alike.
     """
 
-    def __init__(self, observation_space: Space, action_space: Space, images: bool = True) -> None:
+    def __init__(
+        self, observation_space: Space, action_space: Space, smallest_grid: float = SMALLEST_IMAGE
+    ) -> None:
         leaves = dict(_leaves(observation_space))
         self._masked = isinstance(action_space, spaces.Discrete) and MASK in leaves
         if self._masked and (shape := leaves.pop(MASK).shape) != (action_space.n,):  # type: ignore[attr-defined]
             raise EnvError(f"action_mask has the shape {shape}. Give it one entry for each action.")
-        self._leaves = [(path, _encoder(leaf, images)) for path, leaf in leaves.items()]
+        self._leaves = [(path, _encoder(leaf, smallest_grid)) for path, leaf in leaves.items()]
         self._shapes = {path: leaf.shape for path, leaf in leaves.items()}
         self.tabular = not any(isinstance(leaf, spaces.Box) for leaf in leaves.values())
         if not isinstance(action_space, spaces.Discrete | spaces.Box):
@@ -61,7 +63,8 @@ class Spaces:
         if len(vectors) > 1:
             vectors = [vectors[0].__array_namespace__().concat(vectors, axis=1)]
         if self._masked:
-            vectors.append(np.atleast_2d(observation[MASK[0]]).astype(bool))
+            mask = observation[MASK[0]]
+            vectors.append((mask if batched else np.asarray(mask)[None]).astype(bool))
         return (*images, *vectors)
 
     def encode_one(self, observation: Any) -> tuple[np.ndarray, ...]:
@@ -103,7 +106,7 @@ def _leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[An
         yield path, space
 
 
-def _encoder(space: Space, images: bool) -> Encoder:
+def _encoder(space: Space, smallest_grid: float) -> Encoder:
     if isinstance(space, spaces.Discrete):
         return _one_hot(np.ravel(space.n), np.ravel(space.start))
     if isinstance(space, spaces.MultiDiscrete):
@@ -114,11 +117,13 @@ def _encoder(space: Space, images: bool) -> Encoder:
             "Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
         )
     shape, dtype = space.shape, np.uint8 if space.dtype == np.uint8 else np.float32
-    if images and len(shape) == 2 and min(shape) >= SMALLEST_IMAGE:
+    if len(shape) == 2 and min(shape) >= max(smallest_grid, SMALLEST_IMAGE):
         return lambda image: image.astype(dtype, copy=False)[:, None]
-    if images and len(shape) == 3 and sorted(shape)[1] >= SMALLEST_IMAGE:
-        order = (0, 1, 2, 3) if shape[0] < shape[2] else (0, 3, 1, 2)
-        return lambda image: image.transpose(order).astype(dtype, copy=False)
+    if len(shape) == 3 and sorted(shape)[1] >= smallest_grid:
+        board = shape[0] == shape[1] < SMALLEST_IMAGE  # It may have more planes than rows.
+        order = (0, 1, 2, 3) if shape[0] < shape[2] and not board else (0, 3, 1, 2)
+        kind = np.int8 if isinstance(space, spaces.MultiBinary) and board else dtype
+        return lambda image: image.transpose(order).astype(kind, copy=False)
     return lambda array: array.astype(np.float32, copy=False).reshape(len(array), -1)
 
 

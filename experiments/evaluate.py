@@ -17,8 +17,8 @@ from jaxcade.launch.compose import parse_overrides
 from jaxcade.runs.run import VIDEO_STEPS
 
 
-def summarize(scores: list[float]) -> str:
-    text = f"Mean of {len(scores)} game(s): {fmean(scores):,.2f}"
+def summarize(scores: list[float], of: str = "game") -> str:
+    text = f"Mean of {len(scores)} {of}(s): {fmean(scores):,.2f}"
     if len(scores) == 1:
         return text
     margin = special.stdtrit(len(scores) - 1, 0.975) * stdev(scores) / len(scores) ** 0.5

@@ -1,5 +1,6 @@
 """The toolbox that an algorithm imports. Its machinery lies in the packages below."""
 
+import gc
 import importlib.util
 import warnings
 from collections.abc import Iterator, Mapping
@@ -9,11 +10,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from envs import EnvError
     from jaxcade.launch.compose import load_config
+    from jaxcade.launch.together import train_sweep
     from jaxcade.runs.run import Run, load_run
 
-__all__ = ["EnvError", "Run", "RunError", "load_config", "load_run"]
+__all__ = ["EnvError", "Run", "RunError", "load_config", "load_run", "train_sweep"]
 
-_HOMES = {"EnvError": "envs", "load_config": "jaxcade.launch.compose"}
+_HOMES = {
+    "EnvError": "envs",
+    "load_config": "jaxcade.launch.compose",
+    "train_sweep": "jaxcade.launch.together",
+}
 
 
 class RunError(Exception):
@@ -52,3 +58,7 @@ if _clash := shadowing("envs") or shadowing("networks"):
     raise ImportError(_clash)
 if _clash := shadowing("algos"):  # One's own algorithms work all the same.
     warnings.warn(_clash, stacklevel=2)
+
+# Importing and tracing make millions of objects that live on. At Python's own threshold of 700,
+# searching them for garbage takes most of a second of every start.
+gc.set_threshold(max(50_000, gc.get_threshold()[0]) if gc.get_threshold()[0] else 0)

@@ -31,6 +31,7 @@ from jaxcade.launch.compose import compose, unreadable_override
 from jaxcade.launch.recipes import CONF
 from jaxcade.launch.signals import StopRequest
 from jaxcade.launch.sweep import NoteFiles, Start
+from jaxcade.launch.together import can_join, train_all
 from jaxcade.launch.usage import usage
 from jaxcade.logs.progress import say
 from jaxcade.runs.folder import unwritable
@@ -83,7 +84,12 @@ def launch(algorithm: ModuleType, program: str) -> None:
     logging.raiseExceptions = False  # Hydra's lines may meet a closed pipe.
     try:
         with workers.supervised():
-            hydra.main(str(CONF), "jaxcade", version_base="1.3")(lambda given: job(given))()
+            try:
+                hydra.main(str(CONF), "jaxcade", version_base="1.3")(lambda given: job(given))()
+            except _JobFailed:
+                _train_together(start.together)
+                raise
+            _train_together(start.together)
     except _JobFailed as error:
         sys.exit(f"Error: the sweep has failed jobs. The first: {error}")
     except OverrideParseException as error:
@@ -116,13 +122,25 @@ def _job(start: Start, show_only: bool, given: DictConfig) -> None:
     try:
         job = functools.partial(_compose_and_train, start, show_only, given, in_sweep)
         return workers.run(job)
-    except (RunError, EnvError) as error:
-        say(explained(error), sys.stderr)
-        cause = str(error)
     except Exception as error:
-        say(traceback.format_exc().rstrip(), sys.stderr)
-        cause = repr(error)
+        cause = _shown(error)
     raise _JobFailed(cause) if in_sweep else SystemExit(1)
+
+
+def _shown(error: Exception) -> str:
+    if isinstance(error, RunError | EnvError):
+        say(explained(error), sys.stderr)
+        return str(error)
+    say("".join(traceback.format_exception(error)).rstrip(), sys.stderr)
+    return repr(error)
+
+
+def _train_together(configs: list[RunConfig]) -> None:
+    causes = [_shown(each) for each in train_all(configs) if isinstance(each, Exception)]
+    if StopRequest.interrupts:
+        raise KeyboardInterrupt
+    if causes:
+        raise _JobFailed(causes[0])
 
 
 def _compose_and_train(start: Start, show_only: bool, given: DictConfig, in_sweep: bool) -> None:
@@ -133,6 +151,12 @@ def _compose_and_train(start: Start, show_only: bool, given: DictConfig, in_swee
     config = dataclasses.replace(config, resume="auto" if requeued else config.resume or "auto")
     if show_only:
         return say(yaml.safe_dump(to_dict(config), sort_keys=False, allow_unicode=True).rstrip())
+    if (
+        in_sweep
+        and HydraConfig.get().launcher._target_.endswith("BasicLauncher")
+        and can_join(config)
+    ):
+        return start.together.append(config)
     run = algorithm_of(type(config)).train(config)
     # Of several processes, only the first has a run.
     if run and run.summary["status"] == "stopped" and not in_sweep:

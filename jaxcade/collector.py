@@ -18,13 +18,14 @@ from jaxcade.collect.partial_rollout import Act, Outcomes, PartialRollout, blank
 from jaxcade.compilation import compiled, prepare_compiler, uncached
 from jaxcade.config import RunConfig
 from jaxcade.distributed.machine import cores
+from jaxcade.distributed.stacked import Stacked, of_job, per_job, side_by_side, stack
 from jaxcade.model import Model
 from jaxcade.rivals import Lineup, Rivals
 from jaxcade.rollout import Rollout
 
 OnStep = Callable[[], None]
 
-EVALUATION_ROLLOUT_STEPS = 16
+EVALUATION_STEPS, EVALUATION_STEPS_ON_DEVICE = 16, 128  # Between two looks at what has ended.
 
 
 class Episode(NamedTuple):
@@ -78,36 +79,41 @@ class Collector:
         prepare_compiler()
         evaluation = evaluation_envs is not None
         self._config, self._act, self._greedy = config, act, greedy
-        self._steps = EVALUATION_ROLLOUT_STEPS if evaluation else config.rollout_steps
         count = evaluation_envs or config.num_envs // share[1]
         self._own = range(share[0] * count, (share[0] + 1) * count)
-        seeds = envs.seeds(
+        how: Any = {"evaluation": evaluation, "step": evaluation_round if evaluation else step}
+        self._seeds = per_job(
             config.seed,
-            self._own.stop,
-            evaluation=evaluation,
-            step=evaluation_round if evaluation else step,
+            lambda seed: np.array(envs.seeds(seed, self._own.stop, **how)[-count:], np.int32),
         )
         self.env = envs.make(
             config.env,
             config.env_options,
-            seeds[-count:],
+            of_job(self._seeds, 0).tolist(),
             cores=threads or cores(),
             evaluation=evaluation,
             render=render,
         )
+        self._dynamics = getattr(self.env, "dynamics", None)  # Of an env that is written in JAX.
+        self._saved = [each for each in env_state or () if each] if self._dynamics else []
         if env_state is not None:
             self.env.load_state(env_state)
+        self._steps = config.rollout_steps
+        if evaluation:
+            self._steps = EVALUATION_STEPS_ON_DEVICE if self._dynamics else EVALUATION_STEPS
         self.spec, self.step, self.games = self.env.spec, step, list[Episode]()
-        self._stream = np.array(
-            [config.seed, 1 + evaluation + 2 * (share[0] + evaluation_round)], np.uint32
-        )
+        stream = 1 + evaluation + 2 * (share[0] + evaluation_round)
+        self._stream = per_job(config.seed, lambda seed: np.array([seed, stream], np.uint32))
         self._rivals: Rivals | None = None
         self._partial: PartialRollout | None = None
-        self._totals = np.zeros((2, count))  # The length and score of each env's episode so far.
+        # The length and score of each env's episode so far. Several jobs' envs lie side by side.
+        self._totals = np.zeros((2, side_by_side(self._seeds).size))
         self._scan: Callable[..., Any] | None = None
-        if not evaluation and scans(config):
+        if not evaluation and not self._dynamics and scans(config):
             self._handle, traced_step = cast(PoolEnv, self.env).traced()
-            self._scan = compiled(donate=("part",))(functools.partial(_scan, act, traced_step))
+            self._scan = compiled(donate=("part",))(
+                functools.partial(_scan, act=act, advance=traced_step, greedy=False)
+            )
 
     def collect(
         self, policy: Model, on_step: OnStep = lambda: None, lineup: Lineup = ()
@@ -130,14 +136,40 @@ class Collector:
                 cast(Versus, self.env).opponent = self._rivals
             self._rivals.assign(policy, lineup)
         if not part:
-            self._last: envs.Step = self.env.reset()
+            if self._dynamics:
+                self._handle, self._last = _begin(config, self._dynamics, self._seeds)
+            else:
+                self._last = self.env.reset()
             part = blank(
                 config, self._act, self._steps, policy, self._last.frame, self._stream, start
             )
-            self._require_actions(part.chosen[0].shape[1:])
+            self._require_actions(of_job(part.chosen[0], 0).shape[1:])
+            part = self._resumed(part) if self._saved else part
         play = self._play_compiled if self._scan else self._play_on_host
+        play = self._play_on_device if self._dynamics else play
         self._partial, rollout, outcomes = play(policy, part, on_step)
         return Played(rollout, self._ended(Outcomes(*outcomes.swapaxes(0, 1)), start), version)
+
+    def env_state(self, job: int = 0) -> Any:
+        """What must outlive the process, as a list with an entry for each env, or None.
+
+        Of a JAX env that is all there is, so that a resumed run goes on as if it had not stopped.
+        """
+        if not self._dynamics:
+            return self.env.state()
+        count = len(self._own)
+        if not self._partial:
+            return [self._saved[job] if self._saved else None, *[None] * (count - 1)]
+        arrays = of_job(jax.tree.leaves((self._partial, self._handle, self._last)), job)
+        return [(arrays, self._totals[:, job * count :][:, :count]), *[None] * (count - 1)]
+
+    def _resumed(self, part: PartialRollout) -> PartialRollout:
+        arrays, totals = zip(*self._saved, strict=True)
+        leaves = stack(arrays) if isinstance(self._seeds, Stacked) else jax.device_put(arrays[0])
+        self._totals[:, : len(totals) * len(self._own)] = np.concatenate(totals, axis=1)
+        structure = jax.tree.structure((part, self._handle, self._last))
+        part, self._handle, self._last = jax.tree.unflatten(structure, leaves)
+        return part
 
     def _require_actions(self, shape: tuple[int, ...]) -> None:
         expected = (len(self._own), self.spec.actions)[: 1 + self.spec.continuous]
@@ -170,6 +202,16 @@ class Collector:
         on_step()
         return part, rollout, outcomes
 
+    def _play_on_device(self, policy: Model, part: PartialRollout, on_step: OnStep) -> Any:
+        """`on_step` comes first, so that a stop leaves the envs where the learner is."""
+        on_step()
+        how = {"act": self._act, "advance": self._dynamics.advance, "greedy": self._greedy}  # type: ignore[union-attr]
+        self._handle, self._last, part, rollout, outcomes = _scan_on_device(
+            self._config, policy, part, self._handle, self._last, **how
+        )
+        self.step += self._steps * self._config.num_envs
+        return part, rollout, side_by_side(outcomes)
+
     def _ended(self, outcomes: Outcomes, start: int) -> list[Episode]:
         totals = self._totals + np.stack([outcomes.valid, outcomes.score], 1).cumsum(0, float)
         counted, episodes = np.zeros(self._totals.shape), []
@@ -179,7 +221,7 @@ class Collector:
             step = start + (row + 1) * self._config.num_envs
             opponent = int(outcomes.opponent[row, env]) if self._rivals else 0
             cut = bool(outcomes.truncated[row, env])
-            episodes.append(Episode(step, self._own[env], score, int(length), opponent, cut))
+            episodes.append(Episode(step, self._own.start + env, score, int(length), opponent, cut))
         self._totals = totals[-1] - counted
         return episodes
 
@@ -205,23 +247,32 @@ def _outcome(step: envs.Step) -> tuple[np.ndarray, ...]:
 
 
 def _scan(
-    act: Act,
-    traced_step: Callable[..., Any],
     config: RunConfig,
     policy: Model,
     part: PartialRollout,
-    handle: Array,
+    handle: Any,
     last: envs.Step,
+    act: Act,
+    advance: Callable[..., Any],
+    greedy: bool,
 ) -> tuple[Any, ...]:
-    """The host's loop as one `lax.scan`, through EnvPool's XLA interface."""
+    """The host's loop as one `lax.scan`, through EnvPool's XLA interface or a JAX env."""
 
-    def step(carry: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], Array]:
+    def step(carry: tuple[Any, ...], row: Array) -> tuple[tuple[Any, ...], Array]:
         handle, last, part = carry
-        part, action = choose(config, act, False, policy, part, last.frame, last.first)
-        handle, last = traced_step(handle, last, action)
+        part = part._replace(row=row)  # Known to be the same in all jobs, which spares a scatter.
+        part, action = choose(config, act, greedy, policy, part, last.frame, last.first)
+        handle, last = advance(handle, last, action)
         return (handle, last, part), jnp.array(_outcome(last), jnp.float32)
 
-    carry, outcomes = jax.lax.scan(step, (handle, last, part), length=config.rollout_steps)
-    handle, last, part = carry
-    finished = finish(config, part, last.frame, last.first, outcomes)
-    return handle, last, *finished, outcomes
+    rows = jnp.arange(len(part.chosen[0]))
+    (handle, last, part), outcomes = jax.lax.scan(step, (handle, last, part), rows)
+    return handle, last, *finish(config, part, last.frame, last.first, outcomes), outcomes
+
+
+_scan_on_device = compiled(static=("act", "advance", "greedy"), donate=("part",))(_scan)
+
+
+@compiled(static=("dynamics",))
+def _begin(config: RunConfig, dynamics: Any, seeds: Any) -> tuple[Any, envs.Step]:
+    return dynamics.begin(seeds)

@@ -14,6 +14,7 @@ import jax
 import platformdirs
 
 from jaxcade.distributed.machine import tune_host
+from jaxcade.distributed.stacked import Stacked, is_tracing, vectorized
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -34,7 +35,8 @@ def compiled(
     """Compiles `function(config, ...)` once for all the seeds of an experiment.
 
     Inside it the config is a constant, whose `seed` and operational settings are None. Arguments
-    named in `donate` are updated in place, so the caller must not use them again.
+    named in `donate` are updated in place, so the caller must not use them again. If the config
+    stands for several jobs of a sweep, the function runs for each.
     """
 
     def decorate(function: FunctionT) -> FunctionT:
@@ -42,13 +44,25 @@ def compiled(
         jit = functools.partial(jax.jit, function, **names)
         variants = {False: jit(), True: jit(compiler_options=DETERMINISTIC)}
 
+        for_jobs = functools.cache(functools.partial(_for_jobs, function, static, donate))
+
         @functools.wraps(function)
         def call(config: Any, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(config.seed, Stacked):
+                return for_jobs(bool(config.deterministic))(config, *args, **kwargs)
+            if is_tracing():
+                return function(config, *args, **kwargs)
             return variants[bool(config.deterministic)](config.for_compiler, *args, **kwargs)
 
         return cast(FunctionT, call)
 
     return decorate
+
+
+def _for_jobs(function: Any, static: Any, donate: Any, deterministic: bool) -> Callable[..., Any]:
+    return vectorized(
+        function, static, donate, compiler_options=DETERMINISTIC if deterministic else None
+    )
 
 
 def prepare_compiler() -> None:

@@ -14,6 +14,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from jaxcade import RunError, flatten
+from jaxcade.distributed.stacked import Stacked
 from networks.torsos import HIDDEN, HIDDEN_OF_OWN, ActivationName, TorsoName
 
 Count = Annotated[int, Field(ge=1, le=2 * 10**9)]  # Steps are counted in 32 bits on the device.
@@ -95,7 +96,7 @@ class RunConfig:
     gamma: Fraction = 0.99  # The discount.
     init_from: Text | None = None  # A run folder whose last weights this run starts from.
 
-    network: TorsoName = "nature"  # Or impala, efficient, teams, mlp, or my_module:MyTorso.
+    network: TorsoName = "nature"  # Or impala, efficient, grid, teams, mlp, or my_module:MyTorso.
     width: Positive = 1.0  # Scales the channels and units of every layer.
     hidden: tuple[Count, ...] | None = None  # The dense layers; null means the network's own.
     activation: ActivationName = "relu"
@@ -114,6 +115,7 @@ class RunConfig:
     resume: Literal["auto", "continue", "fresh"] | None = operational(None)  # See docs/runs.md.
     deterministic: bool = operational(False)  # Ask a GPU for repeatable results, at some speed.
     xla_rollout: bool | None = operational(None)  # Compile whole rollouts; null: if cheap, on CPU.
+    jobs_at_once: Count | None = operational(None)  # In a sweep on a JAX env; null: as is fastest.
     devices: Count = operational(1)  # Of each process, that share every gradient.
     ray_address: Text | None = operational(None)  # HOST:PORT of a cluster; null starts a local one.
     distributed: Distributed = operational(default_factory=Distributed)
@@ -123,7 +125,7 @@ class RunConfig:
     wandb: Wandb = operational(default_factory=Wandb)
     composed_from: Any = operational(
         None, repr=False, compare=False
-    )  # An `Origin`, and no setting.
+    )  # An `Origin`, or jobs. No setting.
 
     def check(self) -> None:
         """Raises `RunError` if settings contradict each other."""
@@ -170,7 +172,13 @@ class RunConfig:
     @functools.cached_property
     def for_compiler(self) -> Self:
         """Without what differs between the seeds of an experiment, so that they share code."""
-        return dataclasses.replace(self, **dict.fromkeys([*operational_keys(self), "seed"]))  # type: ignore[arg-type]
+        blank: dict[str, Any] = dict.fromkeys([*operational_keys(self), "seed", *self.swept])
+        return dataclasses.replace(self, **blank)
+
+    @functools.cached_property
+    def swept(self) -> dict[str, Stacked]:
+        """In a config that stands for several jobs, the settings that differ, but for the seed."""
+        return {k: x for k, x in vars(self).items() if isinstance(x, Stacked) and k != "seed"}
 
 
 ConfigT = TypeVar("ConfigT", bound=RunConfig)

@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxcade import RunError
 from envs import Part, Spec, user_modules
+from envs.spaces import SMALLEST_IMAGE
 from jaxcade.config import RunConfig, home_of
 from jaxcade.distributed.machine import free_memory, in_bytes
 from jaxcade.normalize import Moments, add_samples, no_moments, normalize_part
@@ -164,7 +165,9 @@ def make_torso(
 
 
 def fitting_network(spec: Spec) -> str:
-    return {3: "nature", 2: "teams"}.get(len(spec.frame[0].shape), "mlp")
+    if spec.has_image:
+        return "nature" if min(spec.frame[0].shape[1:]) >= SMALLEST_IMAGE else "grid"
+    return "teams" if len(spec.frame[0].shape) == 2 else "mlp"
 
 
 def network_class(config: RunConfig) -> type | None:

@@ -12,6 +12,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxcade import RunError
+from envs.spaces import SMALLEST_IMAGE
 from jaxcade.distributed.devices import AXIS
 from jaxcade.model import Model, hidden_weights
 from jaxcade.normalize import masked_mean
@@ -23,6 +24,7 @@ OptimizerName = Literal["adam", "radam", "rmsprop", "muon"]
 CarryT = TypeVar("CarryT")
 
 CPU_PIECE = 32  # Images a CPU differentiates at once, so that their patches stay in its cache.
+CPU_PIECE_OF_GRIDS = 256
 
 
 def gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
@@ -94,11 +96,12 @@ def _checked(result: Any, shape: tuple[int, ...]) -> tuple[Array, Metrics]:
 
 
 def _pieces(batch: Any, size: int) -> int:
-    images = any(jnp.ndim(x) == 4 and len(x) == size for x in jax.tree.leaves(batch))
+    images = [x for x in jax.tree.leaves(batch) if jnp.ndim(x) == 4 and len(x) == size]
     if jax.default_backend() != "cpu" or not images:
         return 1
     whole = _sequences(batch)
-    return next((n for n in range(-(-size // CPU_PIECE), whole) if whole % n == 0), whole)
+    piece = CPU_PIECE if max(x.shape[-1] for x in images) >= SMALLEST_IMAGE else CPU_PIECE_OF_GRIDS
+    return next((n for n in range(-(-size // piece), whole) if whole % n == 0), whole)
 
 
 def _sequences(batch: Any) -> int:

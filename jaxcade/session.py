@@ -1,11 +1,12 @@
 """Opens a run for training, and sees that its folder says how that ended."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import CellType, FunctionType
-from typing import Any, cast
+from typing import Any
 
 import jax
 
@@ -16,10 +17,12 @@ from jaxcade.collect.partial_rollout import Act
 from jaxcade.compilation import prepare_compiler
 from jaxcade.config import RunConfig, build, learning_settings, to_dict
 from jaxcade.distributed import devices
+from jaxcade.distributed.jobs import JobsTraining
 from jaxcade.distributed.processes import NothingToTrain, SecondaryTraining
+from jaxcade.distributed.stacked import Stacked
 from jaxcade.launch.algorithms import config_of, modules_of, name_of
 from jaxcade.launch.compose import complete
-from jaxcade.launch.signals import StopRequest
+from jaxcade.launch.signals import Interrupted, StopRequest
 from jaxcade.launch.sweep import Start
 from jaxcade.logs.clock import Clock
 from jaxcade.logs.progress import say
@@ -29,7 +32,7 @@ from jaxcade.runs.folder import unwritable
 from jaxcade.runs.identity import Identity, identify
 from jaxcade.runs.source import remember_imports
 from jaxcade.runs.trust import require_own
-from jaxcade.training import Interrupted, Training
+from jaxcade.training import Training
 
 Function = Callable[..., Any]
 
@@ -55,7 +58,7 @@ def open_training(
 @contextmanager
 def _open_training(
     given: RunConfig, act: Act, loss: Function | None, loop: Function
-) -> Iterator[Training]:
+) -> Iterator[Any]:
     clock, kind, home = Clock(), type(given), sys.modules.get(loop.__globals__["__name__"])
     # A `train` that borrows another's config is an algorithm. Any other loop is a variant.
     if loop.__name__ == "train" and home and home not in modules_of(kind):
@@ -66,28 +69,52 @@ def _open_training(
         kind = config_of(home, kind)
     if home in modules_of(kind)[1:]:
         _require_used(kind, home, loss)
-    config = complete(given, kind)
-    devices.connect(config)
     prepare_compiler()
-    with StopRequest() as request, suppress(NothingToTrain), ExitStack() as stack:
-        if jax.process_index():
-            if (settings := devices.gather(None)[0]) is None:
-                raise NothingToTrain
-            config = stack.enter_context(_keeping(settings, given, config))
-            secondary = SecondaryTraining(config, act, request)
-            with secondary.resources:
-                yield cast(Training, secondary)
+    with StopRequest() as request, suppress(NothingToTrain):
+        code = functools.partial(_identify, loss=loss, loop=loop, act=act)
+        open_run = functools.partial(
+            _open_run, kind=kind, act=act, loss=loss, identify=code, request=request
+        )
+        if isinstance(given.seed, Stacked):
+            with JobsTraining(
+                given, act, lambda job: open_run(job, clock=Clock())
+            ).opened() as jobs:
+                yield jobs
             return
-        training = None
+        devices.connect(config := complete(given, kind))
+        if not jax.process_index():
+            with open_run(given, clock=clock) as training:
+                yield training
+        elif (settings := devices.gather(None)[0]) is None:
+            raise NothingToTrain
+        else:
+            with _keeping(settings, given, config) as config:
+                secondary = SecondaryTraining(config, act, request)
+                with secondary.resources:
+                    yield secondary
+
+
+@contextmanager
+def _open_run(
+    given: RunConfig,
+    *,
+    kind: type[RunConfig],
+    act: Act,
+    loss: Function | None,
+    identify: Callable[[RunConfig], Identity],
+    request: StopRequest,
+    clock: Clock,
+) -> Iterator[Training]:
+    config, training = complete(given, kind), None
+    with ExitStack() as stack:
         try:
             require_rollout_fits(config, envs.describe(config.env, config.env_options).spec)
-            identity = _identify(config, loss, loop, act)
-            asked = Request(config, identity, loss)
-            claimed = stack.enter_context(claim(asked))
+            identity = identify(config)
+            claimed = stack.enter_context(claim(Request(config, identity, loss)))
             if claimed.settings != learning_settings(config):
                 require_own(claimed.settings["network"].rpartition(":")[0], claimed.folder)
                 config = stack.enter_context(_keeping(claimed.settings, given, config))
-                identity = _identify(config, loss, loop, act)
+                identity = identify(config)
             devices.gather(claimed.settings)
             training = Training(config, act, claimed, identity, request, clock)
             with training.resources:
@@ -95,7 +122,7 @@ def _open_training(
                     yield training
                 training.conclude()
         except BaseException as error:
-            if training and training.log:
+            if training and training.log and not isinstance(error, NothingToTrain):
                 raise training.fail(error) from error.__cause__
             devices.gather(None)  # The other processes are waiting to start.
             if isinstance(error, OSError):
@@ -104,7 +131,7 @@ def _open_training(
         finally:
             if training:
                 training.close()
-        say(str(training.run))
+    say(str(training.run))
 
 
 def _require_used(kind: type, home: Any, loss: Function | None) -> None:

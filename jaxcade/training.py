@@ -19,7 +19,7 @@ from jaxcade.config import RunConfig
 from jaxcade.distributed import devices
 from jaxcade.distributed.processes import NothingToTrain, all_go_on
 from jaxcade.distributed.ray_actors import RayGroups
-from jaxcade.launch.signals import StopRequest
+from jaxcade.launch.signals import Interrupted, StopRequest
 from jaxcade.logs.clock import Clock
 from jaxcade.logs.progress import Progress, Status, say
 from jaxcade.logs.run_log import RunLog
@@ -35,10 +35,6 @@ from jaxcade.runs.run import Run, load_run
 StateT = TypeVar("StateT")
 
 VIDEO_STEPS = 1000
-
-
-class Interrupted(Exception):
-    """Leaves the algorithm's `with` block after a signal, at a point where the state is whole."""
 
 
 class Training:
@@ -60,6 +56,8 @@ class Training:
         self._config, self._act, self._claim, self._identity = config, act, claim, identity
         self._request, self._clock, self._checkpoints = request, clock, Checkpoints(claim.folder)
         self._mesh, self._alone = devices.mesh(config), jax.process_count() == 1
+        self._env = envs.describe(config.env, config.env_options)
+        self.checkpoint_step: int = claim.summary["checkpoint_step"]  # As it was claimed.
         self._activity, self._unsaved = "compiling", False
         self._evaluated: tuple[int, Model] | None = (
             None  # A step and policy whose score is awaited.
@@ -74,32 +72,48 @@ class Training:
 
     def restore(self, init: Callable[[Any, Spec, jax.Array], StateT]) -> StateT:
         """The run's last checkpoint, or else `init(config, spec, key)`."""
-        config, folder = self._config, self.run.folder
-        if self._claim.stands:
-            say(f"This run has already {self._claim.summary['status']}.\n{self.run}")
+        config = self._config
+        if self.stands():
             raise NothingToTrain
-        say(f"Training {label(*self._identity[:2])} on {config.env} in {folder}")
-        self.resources.enter_context(Progress(self._status, f"{config.env}, seed {config.seed}"))
-        key = jax.random.PRNGKey(config.seed)
-        spec = envs.describe(config.env, config.env_options).spec
-        state, saved = self._checkpoints.restore(lambda: init(config, spec, key))
-        step = saved["step"] if saved else 0
-        if saved:
-            say(f"Resuming at step {step:,}.")
-        elif config.init_from:
-            source = Checkpoints(load_run(config.init_from).folder)
-            state = with_fields(state, {"policy": source.load_policy(policy_of(state))})
-        self._evaluator: Evaluator | RayGroups = Evaluator(config, self._act)
+        say(f"Training {label(*self._identity[:2])} on {config.env} in {self.run.folder}")
+        self.resources.enter_context(Progress(self.status, f"{config.env}, seed {config.seed}"))
+        spec, key = self._env.spec, jax.random.PRNGKey(config.seed)
+        state, saved = self.load(lambda: init(config, spec, key))
+        step, env_state = (saved["step"], saved["env"]) if saved else (0, None)
+        groups: EnvGroups
         if config.collectors:
-            self._groups = self._evaluator = RayGroups(config, step, saved and saved["env"])
+            groups = evaluator = RayGroups(config, step, env_state)
         else:
-            self._groups = LocalGroups(config, self._act, step, saved and saved["env"])
-        self.resources.enter_context(self._groups)
-        self.log = RunLog(config, self._claim, self._identity, self._clock, saved)
+            groups = LocalGroups(config, self._act, step, env_state)
+        self.resources.enter_context(groups)
+        judge = evaluator if config.collectors else Evaluator(config, self._act)
+        self.begin(state, saved, groups, judge, devices.local if self._mesh else lambda tree: tree)
         devices.gather(step)  # The other processes are waiting to start.
         self._state = devices.replicate(state, self._mesh)
-        self._saved_at = self._clock.seconds
         return self._state
+
+    def stands(self) -> bool:
+        """Whether the run is over already, which it then says."""
+        if self._claim.stands:
+            say(f"This run has already {self._claim.summary['status']}.\n{self.run}")
+        return self._claim.stands
+
+    def load(self, new_state: Callable[[], Any]) -> tuple[Any, Any]:
+        """The state to start from, and the notes of its checkpoint if it has one."""
+        state, saved = self._checkpoints.restore(new_state)
+        if saved:
+            say(f"Resuming at step {saved['step']:,}.")
+        elif self._config.init_from:
+            source = Checkpoints(load_run(self._config.init_from).folder)
+            state = with_fields(state, {"policy": source.load_policy(policy_of(state))})
+        return state, saved
+
+    def begin(self, state: Any, saved: Any, groups: Any, evaluator: Any, own: Any) -> None:
+        """`own` takes this run's share of arrays that span several devices or jobs."""
+        self._state, self._groups, self._evaluator, self._own = state, groups, evaluator, own
+        exact = self._env.on_device and not self._config.lag  # Else a resume cuts episodes short.
+        self.log = RunLog(self._config, self._claim, self._identity, self._clock, saved, exact)
+        self._saved_at = self._clock.seconds
 
     def unfinished(self) -> bool:
         """Also evaluates and logs, if that is due."""
@@ -191,12 +205,9 @@ class Training:
         score, target = self.log.eval_return, self._config.stop_return
         return score is not None and target is not None and score >= target
 
-    def _local_state(self) -> Any:
-        return devices.local(self._state) if self._mesh else self._state
-
     def _evaluate(self) -> None:
         """On Ray it runs beside training, which only waits for the last one."""
-        policy = policy_of(self._local_state())
+        policy = self._own(policy_of(self._state))
         self.log.metrics.fetch()
         with self._evaluating():
             self._evaluator.start(policy, self._heed_signals)
@@ -239,7 +250,7 @@ class Training:
             self._unsaved = True
 
     def _save(self, final: bool = False) -> None:
-        state, recent = self._local_state(), self.log.scores.recent
+        state, recent = self._own(self._state), self.log.scores.recent
         notes = self.log.state() | {"env": self._groups.env_state()}
         self._checkpoints.save(state, notes, final=final)
         judged = self._scores_show_skill and not self._config.eval.episodes
@@ -252,10 +263,10 @@ class Training:
     def _summarize(self, status: str, reason: str | None = None) -> None:
         """A field of the state that has a `summary()` adds it under its own name."""
         fields = fields_of(self._state).items()
-        extras = {name: value.summary() for name, value in fields if hasattr(value, "summary")}
+        extras = {name: self._own(x).summary() for name, x in fields if hasattr(x, "summary")}
         self.log.write_summary(status, reason, **extras)
 
-    def _status(self) -> Status:
+    def status(self) -> Status:
         config = self._config
         target = min(config.total_steps, config.stop_step or config.total_steps)
         if not self.log:

@@ -17,11 +17,15 @@ ActivationName = Literal["relu", "tanh", "elu"]
 Activation = Callable[[Array], Array]
 
 ACTIVATIONS: dict[str, Activation] = {"relu": jax.nn.relu, "tanh": jnp.tanh, "elu": jax.nn.elu}
-HIDDEN = {"nature": (512,), "impala": (256,), "efficient": (256,), "teams": (256,), "mlp": (64, 64)}
+HIDDEN = {
+    **{"nature": (512,), "impala": (256,), "efficient": (256,), "grid": (128,)},
+    **{"teams": (256,), "mlp": (64, 64)},
+}
 HIDDEN_OF_OWN = (512,)  # Offered to a user's torso, and the size of the streams of a Q-network.
 STRIDED = {  # Channels, kernel size and stride of each layer.
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al., 2015
     "efficient": ((32, 5, 5), (64, 5, 5)),  # van Hasselt et al., 2019
+    "grid": ((16, 3, 1),),  # Young and Tian, 2019, for MinAtar's boards of 10 x 10.
 }
 IMPALA_CHANNELS = (16, 32, 32)  # Espeholt et al., 2018
 PLAYER_CHANNELS = 32

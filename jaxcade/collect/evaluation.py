@@ -4,11 +4,14 @@ import dataclasses
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 import envs
 from envs import EnvError
 from jaxcade.collect.partial_rollout import Act
 from jaxcade.collector import Collector, Episode, OnStep, Order
 from jaxcade.config import RunConfig
+from jaxcade.distributed.stacked import per_job, side_by_side
 from jaxcade.model import Model
 from jaxcade.rivals import Lineup
 
@@ -29,9 +32,11 @@ def play_episodes(
     """Whole episodes. The same policy, seed and round give the same ones.
 
     Each env owes a fixed share of them: taking the first episodes to end would favour short ones.
+    If the config stands for several jobs, their episodes come one job after the other.
     """
     count = min(episodes, MOST_ENVS)
-    quotas = [len(range(env, episodes, count)) for env in range(count)]
+    jobs = side_by_side(per_job(config.seed, lambda seed: np.zeros(1))).size
+    quotas = [len(range(env, episodes, count)) for env in range(count)] * jobs
     ended: list[list[Episode]] = [[] for _ in quotas]
     # A sampled evaluation explores as training does at its end.
     step = config.total_steps
@@ -60,18 +65,18 @@ class Evaluator:
         config = self._config
         how = self._act, policy, config.eval.greedy, config.eval.episodes, on_step
         episodes = play_episodes(config, *how)
-        self._metrics = {
-            "eval_return": fmean(each.score for each in episodes),
-            "eval_truncated": fmean(each.truncated for each in episodes),
-        }
+        by_job = np.reshape([(each.score, each.truncated) for each in episodes], (-1, how[3], 2))
+        self.results = [
+            {"eval_return": fmean(x[:, 0]), "eval_truncated": fmean(x[:, 1])} for x in by_job
+        ]
         for name in envs.describe(config.env, config.env_options).opponents:
             other = dataclasses.replace(config, env_options=config.env_options | {"opponent": name})
             played = episodes if other == config else play_episodes(other, *how)
-            self._metrics[f"wins_vs_{name}"] = fmean(each.score > 0 for each in played)
-            self._metrics[f"losses_vs_{name}"] = fmean(each.score < 0 for each in played)
+            self.results[0][f"wins_vs_{name}"] = fmean(each.score > 0 for each in played)
+            self.results[0][f"losses_vs_{name}"] = fmean(each.score < 0 for each in played)
 
     def done(self) -> bool:
         return True
 
     def result(self, on_step: OnStep = lambda: None) -> dict[str, float]:
-        return self._metrics
+        return self.results[0]

@@ -93,7 +93,7 @@ class LocalGroups(EnvGroups):
             enter(make(share=(i, config.groups), env_state=self._states[i]))
             for i in range(first, first + config.env_groups)
         ]
-        if jax.process_count() > 1 and self._collectors[0].env.state() is not None:
+        if jax.process_count() > 1 and self._collectors[0].env_state() is not None:
             self.close()
             raise RunError(f"Only one process can save the state of {config.env}. Use one.")
         self._threads = {each: enter(ThreadPoolExecutor(1, "envs")) for each in self._collectors}
@@ -106,7 +106,7 @@ class LocalGroups(EnvGroups):
         return self._collectors[0].step
 
     def env_state(self) -> Any:
-        self._states = [thread.submit(c.env.state).result() for c, thread in self._threads.items()]
+        self._states = [thread.submit(c.env_state).result() for c, thread in self._threads.items()]
         return super().env_state()
 
     def _play(self, order: Order, on_step: OnStep) -> list[Played]:

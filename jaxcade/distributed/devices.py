@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcade import RunError
 from jaxcade.config import RunConfig
+from jaxcade.distributed.stacked import is_key
 from jaxcade.rollout import Rollout
 
 TreeT = TypeVar("TreeT")
@@ -71,10 +72,6 @@ def replicate(tree: TreeT, mesh: Mesh | None) -> TreeT:
         return x if isinstance(x, str) else next(shared).item()
 
     return jax.tree.unflatten(structure, map(like, leaves))
-
-
-def is_key(x: Any) -> bool:
-    return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def local(tree: TreeT) -> TreeT:

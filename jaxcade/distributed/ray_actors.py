@@ -110,7 +110,7 @@ class Worker:
         lineup = [(number, arrays and self._model(arrays)) for number, arrays in order.lineup]
         played = self._collector.play(Order(self._model(order.policy), lineup, order.version))
         played = played._replace(rollout=jax.device_get(played.rollout))
-        return *self._signature, played, self._collector.env.state()
+        return *self._signature, played, jax.device_get(self._collector.env_state())
 
     def evaluate(self, arrays: list[Any]) -> tuple[Any, ...]:
         (evaluator := Evaluator(self._config, self._algorithm.act)).start(self._model(arrays))

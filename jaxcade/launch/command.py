@@ -14,6 +14,7 @@ TOOLS = {
     "report": "draw figures and tables from folders of runs",
     "runs": "list runs",
     "diff": "compare the settings and code of two runs, or a run with today's code",
+    "search": "search for an algorithm's best settings with Optuna",
     "keep": "copy a run's curve into a folder fit to commit",
     "benchmark": "time jaxcade and its peers",
 }

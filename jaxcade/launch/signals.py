@@ -9,6 +9,10 @@ REQUEUE = signal.SIGUSR2  # Submitit's handler of it requeues the job and exits.
 REQUEUE_SECONDS = 20
 
 
+class Interrupted(Exception):
+    """Leaves the algorithm's `with` block after a signal, at a point where the state is whole."""
+
+
 def stop_signals() -> list[signal.Signals]:
     """One that the process was told to ignore, as by `nohup`, stays ignored."""
     others = signal.SIGHUP, signal.SIGUSR1, REQUEUE

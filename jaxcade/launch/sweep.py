@@ -29,6 +29,7 @@ class Start:
 
     def __init__(self, config_type: type[RunConfig]) -> None:
         self.algorithm, self.recipes = reference_to(config_type), Recipes(config_type)
+        self.together = list[RunConfig]()  # The jobs that wait to be trained in one program.
         self._digests = dict[Path | None, str]()
 
     def read_sweep(self, name: str) -> DictConfig:

@@ -28,11 +28,14 @@ class RunLog:
         identity: Identity,
         clock: Clock,
         saved: dict[str, Any] | None,
+        resumes_exactly: bool,
     ) -> None:
         self._folder, self._clock, earlier = claim.folder, clock, claim.summary
         self.step: int = saved["step"] if saved else 0  # Agent steps learned from.
         self.checkpoint_step = self.step
-        self.scores = Scores(saved and saved["scores"] | {"step": self.step})
+        self.scores = Scores(
+            saved and saved["scores"] | {"step": 0 if resumes_exactly else self.step}
+        )
         self.eval_step: int = saved["evaluation"][0] if saved else 0
         self.eval_return: float | None = saved["evaluation"][1] if saved else None
         self.unlogged: dict[str, float] = (saved or {}).get("unlogged", {})  # An evaluation.

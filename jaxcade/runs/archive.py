@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcade import RunError
-from jaxcade.distributed.devices import is_key
+from jaxcade.distributed.stacked import is_key
 from jaxcade.runs.files import replacing
 
 Arrays = dict[str, np.ndarray]

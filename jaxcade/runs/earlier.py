@@ -81,7 +81,11 @@ class EarlierRun:
         """Its learning settings, under today's keys."""
         wanted, command = self._request.settings, self._request.command
         settings = {key: (self.predated | self._saved).get(key, x) for key, x in wanted.items()}
-        if not wanted["env"].startswith(GYMNASIUM) and not self.lost_settings:
+        if (
+            not envs.user_module(wanted["env"])
+            and not wanted["env"].startswith(GYMNASIUM)
+            and not self.lost_settings
+        ):
             options = wanted["env_options"].items()
             newer = {key: x for key, x in options if f"env_options.{key}" not in command}
             settings["env_options"] = newer | self.summary["protocol"]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import envs
 from jaxcade import RunError
 from envs.user_modules import files_behind
-from jaxcade.config import RunConfig
+from jaxcade.config import RunConfig, home_of
 from jaxcade.launch.algorithms import algorithm_of, modules_of, name_of
 from jaxcade.model import network_class
 from jaxcade.runs.checkpoints import Checkpoints
@@ -69,6 +69,8 @@ def identify(
         )
         live |= {network.__name__: network} if script or "<" in network.__qualname__ else {}
         modules += [] if script else [sys.modules[network.__module__]]
+        named = config.network.rpartition(":")[0] if isinstance(config.network, str) else "__main__"
+        names += [] if named in ("__main__", home_of(kind)) else [named]
     files, variant = {}, None
     for name, value in (outside | live).items():
         code = LiveCode(value)

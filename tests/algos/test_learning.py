@@ -93,7 +93,7 @@ def test_beyond_the_rainbow_learns_from_images_with_all_its_parts():
 @pytest.mark.parametrize("preset", ["null", "btr"])
 def test_rainbow_learns_from_delayed_rewards(preset):
     settings = "env_options.delay=2", "total_steps=4000", "learning_starts=200", "gamma=0.7"
-    brief = "target_every_steps=100", "learning_rate=3e-3", "hidden=[32]", *BRIEF
+    brief = "target_every_steps=100", "learning_rate=3e-3", "hidden=[32,32]", *BRIEF
     assert (
         train("rainbow", toy("Cue"), f"preset={preset}", *settings, *brief).summary["eval_return"]
         >= 7.8

@@ -50,7 +50,7 @@ def test_it_explores_evenly_among_legal_actions_as_often_as_epsilon_says():
     values = state.policy(observation)[0]
     action, best = pqn.act(config, state.policy, observation, jax.random.key(0), 128, False)
     expected = 0.6 * np.array([1, 0, 1, 1]) / 3 + 0.4 * (np.arange(4) == values.argmax())
-    assert np.bincount(action) / 9000 == pytest.approx(expected, abs=0.02)
+    assert np.bincount(action) / 9000 == pytest.approx(np.array(expected), abs=0.02)
     np.testing.assert_allclose(best, values.max(), atol=1e-5)
 
 

@@ -1,4 +1,4 @@
-# Beyond the Rainbow (Clark et al., 2025). Without images, the torso is the family's own.
+# Beyond the Rainbow (Clark et al., 2025). Outside Atari and Procgen, the torso is the family's own.
 quantiles: 8
 munchausen: 0.9
 double: false

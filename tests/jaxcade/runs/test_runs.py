@@ -14,8 +14,9 @@ from helpers import TINY, algorithm, initial, last_checkpoint, on_host, same, ti
 
 from jaxcade import EnvError, RunError, load_config, load_run
 from jaxcade.collect import evaluation
+from jaxcade.launch.signals import Interrupted
 from jaxcade.runs import archive, segments
-from jaxcade.training import Interrupted, Training
+from jaxcade.training import Training
 
 OFTEN = "checkpoint.every_seconds=0", "log.every_steps=32"
 
