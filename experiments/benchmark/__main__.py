@@ -2,13 +2,16 @@
 
 import argparse
 import importlib.util
+import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -18,11 +21,12 @@ from envs.names import find_task
 from envs.pool import NOT_ENVPOOLS
 from experiments.benchmark import ceilings, overlap
 from experiments.benchmark.meter import MARK
-from experiments.benchmark.works import ENDLESS, WORKS, Work
+from experiments.benchmark.works import ENDLESS, REJAX, WORKS, Work
 from jaxcade.config import to_dict
 from jaxcade.distributed.machine import cores
 from jaxcade.runs.provenance import provenance
 
+ROOT = Path(__file__).parents[2]  # Where a peer's own Python finds its script.
 Report = dict[str, float]
 COLUMNS = (
     *("Work", "Program", "Steps/s (range)", "Ratio", "First update: cold, warm", "Peak memory"),
@@ -31,10 +35,12 @@ COLUMNS = (
 
 
 @contextmanager
-def started(program: str, job: dict[str, Any], cache: str) -> Iterator[Iterator[Report]]:
+def started(
+    python: str, program: str, job: dict[str, Any], cache: str
+) -> Iterator[Iterator[Report]]:
     """The program's start, then a window for each `next`. In between it waits and uses no core."""
-    command = [sys.executable, "-m", f"experiments.benchmark.{program}", json.dumps(job)]
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+    command = [python, "-m", f"experiments.benchmark.{program}", json.dumps(job)]
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache, "PYTHONPATH": str(ROOT)}
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment, **pipes) as process:
 
@@ -48,34 +54,48 @@ def started(program: str, job: dict[str, Any], cache: str) -> Iterator[Iterator[
         yield reports()
 
 
-def measure(name: str, work: Work, repeats: int, seconds: float) -> Iterator[list[str]]:
-    algorithm, *overrides = work.command.split()
-    config = load_config(algorithm, *overrides, ENDLESS)
-    task = find_task(config.env)
-    threads = 1 if task.suite in envs.CHEAP else min(cores(), config.num_envs)
-    pool = {"task_id": task.id, "num_envs": config.num_envs, "num_threads": threads}
-    programs = ["ours", *([work.peer] if work.peer and importlib.util.find_spec(work.peer) else [])]
+def job_of(work: Work, seconds: float, folder: str) -> tuple[Any, dict[str, Any]]:
+    """The work's config, and what each program is told."""
+    command = [*work.command.split(), *([] if work.whole else [ENDLESS, "eval.episodes=0"])]
+    config = load_config(*command)
+    job = {"command": [*command, f"runs_root='{folder}'"], "config": to_dict(config)}
+    job |= {"seconds": seconds, "seeds": work.seeds, "whole": work.whole}
+    if not envs.describe(config.env, config.env_options).on_device:
+        task = find_task(config.env)
+        threads = 1 if task.suite in envs.CHEAP else min(cores(), config.num_envs)
+        options = {k: x for k, x in config.env_options.items() if k not in NOT_ENVPOOLS}
+        job["pool"] = {"task_id": task.id, "num_envs": config.num_envs, "num_threads": threads}
+        job["pool"] |= options
+    return config, job
+
+
+def measure(
+    name: str, work: Work, repeats: int, seconds: float, pythons: dict[str, str]
+) -> Iterator[list[str]]:
+    """`pythons` has the interpreter of each peer that is installed."""
+    pythons = {"ours": sys.executable, **pythons}
+    programs = [program for program in pythons if program in ("ours", work.peer)]
+    starts = {program: list[float]() for program in programs}
+    running, windows = {}, {program: list[Report]() for program in programs}
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        job = {
-            "command": [algorithm, *overrides, ENDLESS, "eval.episodes=0", f"runs_root='{folder}'"],
-            "config": to_dict(config),
-            "pool": pool | {k: x for k, x in config.env_options.items() if k not in NOT_ENVPOOLS},
-            "seconds": seconds,
-        }
-        running, starts, windows = {}, {}, {program: list[Report]() for program in programs}
-        for program in programs:
-            running[program] = stack.enter_context(started(program, job, folder))
-            starts[program] = [next(running[program])["first_update"]]
+        config, job = job_of(work, seconds, folder)
+
+        def start(program: str, cache: str) -> Iterator[Report]:
+            return stack.enter_context(started(pythons[program], program, job, cache))
+
+        for program in [] if work.whole else programs:
+            running[program] = start(program, folder)
+            starts[program].append(next(running[program])["first_update"])
             next(running[program])  # Lets lazy imports and allocations finish.
-        for _ in range(repeats):
-            for program in programs:
-                windows[program].append(next(running[program]))
+        for repeat, program in itertools.product(range(repeats), programs):
+            reports = start(program, f"{folder}/{repeat}") if work.whole else running[program]
+            windows[program].append(next(reports))
         if work.warm_start:
-            with started("ours", job, folder) as again:
-                starts["ours"].append(next(again)["first_update"])
-    arithmetic = ceilings.matrix_rate(config.dtype) / ceilings.operations_a_step(algorithm, config)
-    limits = f"{ceilings.emulation(config):,.0f}, {arithmetic:,.0f}"
+            starts["ours"].append(next(start("ours", folder))["first_update"])
+    operations = ceilings.operations_a_step(work.command.split()[0], config)
+    emulation = f"{ceilings.emulation(config):,.0f}" if "pool" in job else "none"
+    limits = f"{emulation}, {ceilings.matrix_rate(config.dtype) / operations:,.0f}"
     speeds = {program: [window["speed"] for window in windows[program]] for program in programs}
     ratio = f"{median(speeds['ours']) / median(speeds[programs[-1]]):.2f}x" * (len(programs) - 1)
     for program, speed in speeds.items():
@@ -106,20 +126,28 @@ def main() -> None:
     parser.add_argument("works", nargs="*", help=f"by default all of: {', '.join(WORKS)}, overlap")
     parser.add_argument("--repeats", type=int, default=3, help="windows for each program")
     parser.add_argument("--seconds", type=float, default=2, help="the least length of a window")
+    parser.add_argument("--rejax", metavar="PYTHON", help="of an environment that has rejax")
     arguments = parser.parse_args()
     names = arguments.works or [*WORKS, "overlap"]
     if unknown := set(names) - {*WORKS, "overlap"}:
         parser.error(f"there is no work {min(unknown)}. See --help.")
+    if arguments.rejax and not shutil.which(arguments.rejax):
+        parser.error(f"--rejax takes a Python interpreter, and {arguments.rejax} is none.")
     if arguments.repeats < 1:
         parser.error("--repeats must be 1 or more.")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Up to four processes share the GPU.
     print(f"{provenance()}\nMatrix products: {ceilings.matrix_rate('float32') / 1e9:,.0f} GFLOP/s")
-    for peer in sorted({work.peer for work in WORKS.values() if work.peer}):
-        if not importlib.util.find_spec(peer):
+    pythons = {REJAX: arguments.rejax} if arguments.rejax else {}
+    for peer in sorted({work.peer for work in WORKS.values() if work.peer} - {REJAX}):
+        if importlib.util.find_spec(peer):
+            pythons[peer] = sys.executable
+        else:
             print(f"Skipping {peer}, which `pip install -e '.[peers]'` installs.")
+    if not arguments.rejax:
+        print("Skipping rejax, whose Python --rejax names.")
     print(f"\n| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
     for name in filter(WORKS.__contains__, names):
-        for row in measure(name, WORKS[name], arguments.repeats, arguments.seconds):
+        for row in measure(name, WORKS[name], arguments.repeats, arguments.seconds, pythons):
             print(f"| {' | '.join(row)} |", flush=True)
     if "overlap" in names:
         each = 1000 * overlap.WAIT * overlap.ENVS * overlap.STEPS

@@ -10,8 +10,6 @@ from typing import Any
 
 import psutil
 
-import envs.pool  # noqa: F401  Silences Gymnasium's remarks on EnvPool's spaces.
-
 MARK = "window: "
 
 
@@ -36,18 +34,29 @@ class Meter:
     def tick(self, step: int) -> None:
         """Call this after the first update, and after each cycle of collecting and learning."""
         if self._opened is None:
-            process = psutil.Process()
-            # The kernel's boot time is in whole seconds, so the age is read off its own clock.
-            started = process.create_time() - psutil.boot_time()
-            report = {"first_update": time.clock_gettime(time.CLOCK_BOOTTIME) - started}
+            report = {"first_update": _age()}
         elif (elapsed := time.perf_counter() - self._opened[1]) >= self._seconds:
             report = {name: spent / elapsed for name, spent in self._spent.items()}
             report["speed"] = (step - self._opened[0]) / elapsed
-            report["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         else:
             return
-        print(f"\n{MARK}{json.dumps(report)}\n", end="", flush=True)
+        _send(report)
         if not sys.stdin.readline():
             sys.exit()
         self._spent.clear()
         self._opened = step, time.perf_counter()
+
+    def end(self, steps: int) -> None:
+        """For work that is timed whole, from the start of its process."""
+        _send({"speed": steps / _age()})
+
+
+def _age() -> float:
+    """The kernel's boot time is in whole seconds, so this is read off its own clock."""
+    started = psutil.Process().create_time() - psutil.boot_time()
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - started
+
+
+def _send(report: dict[str, float]) -> None:
+    report["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    print(f"\n{MARK}{json.dumps(report)}\n", end="", flush=True)

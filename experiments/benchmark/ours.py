@@ -1,5 +1,6 @@
 """An ordinary run of jaxcade, logging included, with a meter around its parts."""
 
+import functools
 import importlib
 import json
 import sys
@@ -7,20 +8,28 @@ from typing import Any
 
 import jax
 
-from jaxcade import load_config
+import envs
+from jaxcade import load_config, train_sweep
 from envs.pool import PoolEnv
 from experiments.benchmark.meter import Meter
 from jaxcade.collector import scans
-from jaxcade.launch.algorithms import find_algorithm
+from jaxcade.distributed.jobs import JobsTraining
 from jaxcade.training import Training
 
 
 def main(job: dict[str, Any]) -> None:
     name, *overrides = job["command"]
     config, meter = load_config(name, *overrides), Meter(job["seconds"])
-    unfinished, record = (meter.timed("logging", f) for f in (Training.unfinished, Training.record))
+    seeds = job["seeds"]
+    train = functools.partial(train_sweep, name, *overrides, f"seed=range({seeds})", resume="fresh")
+    if job["whole"]:
+        train()
+        return meter.end(seeds * config.total_steps)
+    trainer: Any = Training if seeds == 1 else JobsTraining
+    unfinished, record = (meter.timed("logging", f) for f in (trainer.unfinished, trainer.record))
     cycle, learned = getattr(config, "phase_size", 1), False
-    separable = not (config.overlap or scans(config) or config.env_groups > 1)
+    compiled = scans(config) or envs.describe(config.env, config.env_options).on_device
+    separable = not (config.overlap or compiled or config.env_groups > 1)
 
     def recording(training: Training, state: Any, metrics: Any, *rest: Any) -> None:
         nonlocal learned
@@ -29,23 +38,22 @@ def main(job: dict[str, Any]) -> None:
             jax.block_until_ready(state.policy.params)
         record(training, state, metrics, *rest)
         if learned and not meter.started:
-            meter.tick(training.step)
+            meter.tick(seeds * training.step)
             for library in ("tensorboardX", "wandb"):  # Or they load during a peer's window.
                 importlib.import_module(library)
 
     def going_on(training: Training) -> bool:
         nonlocal learned
         if learned and training.step % cycle == 0:
-            meter.tick(training.step)
+            meter.tick(seeds * training.step)
             learned = False
         return unfinished(training)
 
-    trainer: Any = Training
     trainer.record, trainer.unfinished = recording, going_on
     if separable:
         trainer.collect = meter.timed("collecting", Training.collect)
         PoolEnv.step = meter.timed("emulation", PoolEnv.step)  # type: ignore[method-assign]
-    find_algorithm(name).train(config)
+    train()
 
 
 if __name__ == "__main__":

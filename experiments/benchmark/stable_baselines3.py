@@ -9,6 +9,7 @@ import numpy as np
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+import envs.pool  # noqa: F401  Silences Gymnasium's remarks on EnvPool's spaces.
 from experiments.benchmark.meter import Meter
 
 

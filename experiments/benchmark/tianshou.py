@@ -16,6 +16,7 @@ from tianshou.env.atari.atari_network import DQNet, RainbowNet, ScaledObsInputAc
 from tianshou.utils.net.common import Net
 from tianshou.utils.torch_utils import policy_within_training_step, torch_train_mode
 
+import envs.pool  # noqa: F401  Silences Gymnasium's remarks on EnvPool's spaces.
 from experiments.benchmark.meter import Meter
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -2,16 +2,19 @@
 
 from typing import NamedTuple
 
-SB3, TIANSHOU = "stable_baselines3", "tianshou"
+SB3, TIANSHOU, REJAX = "stable_baselines3", "tianshou", "rejax"
 ATARI, ENDLESS = "env=SpaceInvaders", "total_steps=1e9"
 REPLAY = "learning_starts=256 replay_capacity=1e5"
 PLAIN = "baseline=standardize entropy_weight=0 normalize_observations=false"  # As Tianshou's is.
+MINATAR = "env=minatar:Breakout separate_critic=true layer_norm=false"  # As rejax's networks are.
 
 
 class Work(NamedTuple):
     command: str  # The algorithm, then its overrides.
     peer: str | None = None
     warm_start: bool = False  # Also time a second start, with the compiled code in the cache.
+    seeds: int = 1  # More are one sweep, whose steps are summed.
+    whole: bool = False  # Time `total_steps` from the command to its end, with an empty cache.
 
 
 WORKS = {
@@ -32,4 +35,8 @@ WORKS = {
     "ppg-cartpole": Work("ppg env=CartPole"),
     "rainbow-cartpole": Work(f"rainbow env=CartPole {REPLAY}"),
     "ddpg-pendulum": Work(f"ddpg env=Pendulum {REPLAY}"),
+    "ppo-cartpole-jax": Work("ppo env=jax:CartPole", REJAX),
+    "ppo-cartpole-jax-sweep": Work("ppo env=jax:CartPole", REJAX, seeds=32, whole=True),
+    "ppo-minatar": Work(f"ppo {MINATAR}", REJAX),
+    "ppo-minatar-8": Work(f"ppo {MINATAR}", REJAX, seeds=8),
 }

@@ -11,7 +11,8 @@ from experiments.benchmark.works import WORKS, Work
 @pytest.mark.parametrize("name", WORKS)
 def test_every_work_composes(name):
     algorithm, *overrides = WORKS[name].command.split()
-    assert load_config(algorithm, *overrides).env.lower() in (name.split("-")[1], "spaceinvaders")
+    env = name.split("-")[1].replace("minatar", "minatar:").removeprefix("atari") or "spaceinvaders"
+    assert env in load_config(algorithm, *overrides).env.lower()
 
 
 def test_the_operations_of_a_ppo_step_by_hand():
@@ -24,6 +25,6 @@ def test_the_operations_of_a_ppo_step_by_hand():
 @pytest.mark.slow
 def test_a_work_is_measured_and_an_absent_peer_is_skipped():
     work = Work("ppo env=CartPole xla_rollout=false wandb.mode=disabled", peer="not_installed")
-    (row,) = benchmark.measure("small", work, repeats=1, seconds=0.1)
+    (row,) = benchmark.measure("small", work, repeats=1, seconds=0.1, pythons={})
     assert len(row) == len(benchmark.COLUMNS) and row[:2] == ["small", "jaxcade"] and not row[3]
     assert sum(int(share[:-1]) for share in row[6].split(", ")) == pytest.approx(100, abs=2)
