@@ -58,7 +58,10 @@ def job_of(work: Work, seconds: float, folder: str) -> tuple[Any, dict[str, Any]
     """The work's config, and what each program is told."""
     command = [*work.command.split(), *([] if work.whole else [ENDLESS, "eval.episodes=0"])]
     config = load_config(*command)
-    job = {"command": [*command, f"runs_root='{folder}'"], "config": to_dict(config)}
+    job: dict[str, Any] = {
+        "command": [*command, f"runs_root='{folder}'"],
+        "config": to_dict(config),
+    }
     job |= {"seconds": seconds, "seeds": work.seeds, "whole": work.whole}
     if not envs.describe(config.env, config.env_options).on_device:
         task = find_task(config.env)
