@@ -1,6 +1,5 @@
 """Plays a policy in a batch of envs. Only the newest frame goes to the device each step."""
 
-import functools
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple, Self, cast
@@ -111,9 +110,11 @@ class Collector:
         self._scan: Callable[..., Any] | None = None
         if not evaluation and not self._dynamics and scans(config):
             self._handle, traced_step = cast(PoolEnv, self.env).traced()
-            self._scan = compiled(donate=("part",))(
-                functools.partial(_scan, act=act, advance=traced_step, greedy=False)
-            )
+
+            def scan_of_pool(config: RunConfig, policy: Model, part: Any, *pool: Any) -> Any:
+                return _scan(config, policy, part, pool[0], pool[1], act, traced_step, False)
+
+            self._scan = compiled(donate=("part",))(scan_of_pool)
 
     def collect(
         self, policy: Model, on_step: OnStep = lambda: None, lineup: Lineup = ()

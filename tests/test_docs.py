@@ -32,7 +32,9 @@ def test_links_lead_somewhere_and_training_commands_compose(page):
     for name, rest in re.findall(rf"jaxcade ({'|'.join(TINY)}) ([^`\n\\]*)", text):
         words = [word.split(",")[0] for word in shlex.split(rest, comments=True) if "=" in word]
         own = [word for word in words if not word.startswith(NO_SETTINGS)]
-        if "football:" not in rest or importlib.util.find_spec("gfootball"):
+        own = [re.sub(r"range\(\d+\)", "0", word) for word in own]
+        extras = {"football:": "gfootball", "gymnax:": "gymnax"}
+        if all(importlib.util.find_spec(extras[env]) for env in extras if env in rest):
             assert load_config(name, *own).total_steps > 0
 
 

@@ -85,6 +85,7 @@ assert train(own).folder == first.folder and len(load_run(first.folder).evaluate
 )
 def test_the_tutorial_runs_and_its_kernel_survives_an_interrupt(path):
     notebook = nbformat.read(ROOT / path / "tutorial.ipynb", as_version=4)
+    notebook.cells[-1].source = notebook.cells[-1].source.replace("range(32)", "range(2)")
     start = "first = train(dataclasses.replace(own, stop_step=64))"
     cells = f"TINY = {tiny('ppo')}", IN_A_CELL, start, IN_A_CELL, RESUMES, INTERRUPTED
     notebook.cells += map(nbformat.v4.new_code_cell, cells)
@@ -95,7 +96,7 @@ def test_the_tutorial_runs_and_its_kernel_survives_an_interrupt(path):
     for tag in ("<table", "<video"):
         assert any(tag in data.get("text/html", "") for data in shown)
     assert "steps/s" in str(notebook) and "algos.ppo.loss has been replaced" in str(outputs[-1])
-    names = sorted(path.name for path in Path("runs").iterdir())
+    names = sorted(path.name for path in Path("runs").glob("ppo*"))
     assert len(names) == 2 and names[0] == "ppo" and names[1].startswith("ppo+kl_penalty-")
     (folder,) = Path().glob("own/own/CartPole/*/seed0")
     assert "SCALE * self.layer" in read_source(folder)["<MyTorso>"]

@@ -62,7 +62,7 @@ def test_a_scanned_rollout_refuses_a_bad_action_and_stays_out_of_the_cache():
         collector.collect(Model({}, None, None, stack=1))
     assert scans(config)
     cached = [path.name for path in Path(jax.config.jax_compilation_cache_dir).iterdir()]
-    assert any("blank" in name for name in cached) and not any("__scan" in name for name in cached)
+    assert any("blank" in name for name in cached) and not any("of_pool" in name for name in cached)
 
 
 def test_groups_play_the_runs_own_envs_side_by_side():
