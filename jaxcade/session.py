@@ -69,6 +69,8 @@ def _open_training(
         kind = config_of(home, kind)
     if home in modules_of(kind)[1:]:
         _require_used(kind, home, loss)
+    if not isinstance(given.seed, Stacked):  # Before `StopRequest`, as JAX takes SIGTERM here.
+        devices.connect(config := complete(given, kind))
     prepare_compiler()
     with StopRequest() as request, suppress(NothingToTrain):
         code = functools.partial(_identify, loss=loss, loop=loop, act=act)
@@ -81,7 +83,6 @@ def _open_training(
             ).opened() as jobs:
                 yield jobs
             return
-        devices.connect(config := complete(given, kind))
         if not jax.process_index():
             with open_run(given, clock=clock) as training:
                 yield training
