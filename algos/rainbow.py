@@ -186,7 +186,7 @@ def project(values: Array, probabilities: Array, atoms: Array) -> Array:
     """Shares each value's probability between its two nearest atoms (Bellemare et al., 2017)."""
     position = jnp.clip((values - atoms[0]) / (atoms[-1] - atoms[0]), 0, 1) * (len(atoms) - 1)
     share = jnp.maximum(0, 1 - abs(position[:, None, :] - jnp.arange(len(atoms))[:, None]))
-    return (share * probabilities[:, None, :]).sum(-1)
+    return jnp.einsum("bij,bj->bi", share, probabilities, precision="highest")
 
 
 def bellman_target(

@@ -12,13 +12,23 @@ from typing import Any, TypeVar, cast
 
 import jax
 import platformdirs
+from jax.extend.core import get_opaque_trace_state
 
 from jaxcade.distributed.machine import tune_host
 from jaxcade.distributed.stacked import Stacked, is_tracing, vectorized
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
-DETERMINISTIC = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+Options = tuple[tuple[str, Any], ...]
+DETERMINISTIC: Options = (("xla_gpu_deterministic_ops", True), ("xla_gpu_autotune_level", 0))
+# Waking another core takes longer than an operation of a small network does.
+ONE_AT_A_TIME: Options = (
+    ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
+    ("xla_cpu_multi_thread_eigen", False),
+    ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
+)
+SMALL_LAYER = 128
+UNTRACED = get_opaque_trace_state()
 COMPILE_EVENTS = ("/jaxpr_to_mlir_module_duration", "/backend_compile_duration")
 LEAST_CACHED = "jax_persistent_cache_min_compile_time_secs"
 # Linux allows a process 65,530 memory mappings. On a CPU the code of one experiment takes about a
@@ -40,29 +50,34 @@ def compiled(
     """
 
     def decorate(function: FunctionT) -> FunctionT:
-        names = {"static_argnames": ("config", *static), "donate_argnames": donate}
-        jit = functools.partial(jax.jit, function, **names)
-        variants = {False: jit(), True: jit(compiler_options=DETERMINISTIC)}
+        names: Any = {"static_argnames": ("config", *static), "donate_argnames": donate}
 
-        for_jobs = functools.cache(functools.partial(_for_jobs, function, static, donate))
+        @functools.cache
+        def variant(several_jobs: bool, options: Options) -> Callable[..., Any]:
+            if several_jobs:
+                return vectorized(function, static, donate, compiler_options=dict(options))
+            return jax.jit(function, **names, compiler_options=dict(options))
 
         @functools.wraps(function)
         def call(config: Any, *args: Any, **kwargs: Any) -> Any:
             if isinstance(config.seed, Stacked):
-                return for_jobs(bool(config.deterministic))(config, *args, **kwargs)
+                return variant(True, _options(config))(config, *args, **kwargs)
             if is_tracing():
                 return function(config, *args, **kwargs)
-            return variants[bool(config.deterministic)](config.for_compiler, *args, **kwargs)
+            return variant(False, _options(config))(config.for_compiler, *args, **kwargs)
 
         return cast(FunctionT, call)
 
     return decorate
 
 
-def _for_jobs(function: Any, static: Any, donate: Any, deterministic: bool) -> Callable[..., Any]:
-    return vectorized(
-        function, static, donate, compiler_options=DETERMINISTIC if deterministic else None
-    )
+def _options(config: Any) -> Options:
+    if get_opaque_trace_state() != UNTRACED:  # Only the outermost function may have any.
+        return ()
+    if jax.default_backend() != "cpu":
+        return DETERMINISTIC if config.deterministic else ()
+    widest = max(config.hidden_sizes, default=0)
+    return ONE_AT_A_TIME if config.network == "mlp" and widest <= SMALL_LAYER else ()
 
 
 def prepare_compiler() -> None:

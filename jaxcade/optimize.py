@@ -25,6 +25,7 @@ CarryT = TypeVar("CarryT")
 
 CPU_PIECE = 32  # Images a CPU differentiates at once, so that their patches stay in its cache.
 CPU_PIECE_OF_GRIDS = 256
+MOST_PACKED = 4096
 
 
 def gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
@@ -74,7 +75,7 @@ def _gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any,
         grads, metrics = of_piece(piece)
         return optax.tree.add(total, grads), metrics
 
-    pieces = _pieces(batch, len(weight))
+    pieces = _pieces(batch, len(weight), model.structure.piece)
     if pieces == 1 or not is_divisible(loss, model, batch, pieces):
         return of_piece((batch, weight))
     # With two pieces at a time, one keeps the cores busy through the serial parts of the other.
@@ -95,12 +96,13 @@ def _checked(result: Any, shape: tuple[int, ...]) -> tuple[Array, Metrics]:
     return losses, jax.tree.map(jnp.float32, {"loss": losses, **metrics})
 
 
-def _pieces(batch: Any, size: int) -> int:
+def _pieces(batch: Any, size: int, piece: int | None) -> int:
     images = [x for x in jax.tree.leaves(batch) if jnp.ndim(x) == 4 and len(x) == size]
     if jax.default_backend() != "cpu" or not images:
         return 1
     whole = _sequences(batch)
-    piece = CPU_PIECE if max(x.shape[-1] for x in images) >= SMALLEST_IMAGE else CPU_PIECE_OF_GRIDS
+    large = max(x.shape[-1] for x in images) >= SMALLEST_IMAGE
+    piece = (piece or CPU_PIECE) if large else CPU_PIECE_OF_GRIDS
     return next((n for n in range(-(-size // piece), whole) if whole % n == 0), whole)
 
 
@@ -207,7 +209,7 @@ def run_epochs(
     """
     if (epochs, minibatch_size) == (1, samples) and stop is None:
         return step(carry, jnp.arange(samples))
-    shuffle = jax.vmap(lambda key: jax.random.permutation(key, samples))
+    shuffle = jax.vmap(lambda key: permutation(key, samples))
     order = shuffle(jax.random.split(key, epochs)).reshape(-1, minibatch_size)
     if stop is None:
         carry, metrics = jax.lax.scan(step, carry, order)
@@ -223,6 +225,19 @@ def run_epochs(
         lambda loop: (loop[0] < len(order)) & ~loop[1], one_more, (0, False, carry, nothing)
     )
     return carry, optax.tree.scale(1 / done, total) | {"minibatches": done}
+
+
+def permutation(key: Array, size: int) -> Array:
+    """Sorts numbers whose high bits are random and whose low bits are the index.
+
+    On a CPU that is five times as fast as sorting pairs. Ties keep their order, so it is only for
+    sizes that leave enough random bits to make those rare.
+    """
+    if size > MOST_PACKED:
+        return jax.random.permutation(key, size)
+    low = jnp.uint32(2 ** (size - 1).bit_length() - 1)
+    packed = jax.random.bits(key, (size,), jnp.uint32) & ~low | jnp.arange(size, dtype=jnp.uint32)
+    return (jax.lax.sort(packed, is_stable=False) & low).astype(jnp.int32)
 
 
 def linear(start: float, end: float, step: Array, steps: int) -> Array:

@@ -6,9 +6,11 @@ sum of one row of the level below. Sums are recomputed, never adjusted, so round
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 FAN_OUT = 32
+EARLIER = np.triu(np.ones((FAN_OUT, FAN_OUT), np.float32), 1)
 Tree = tuple[Array, ...]
 
 
@@ -33,7 +35,7 @@ def sample(tree: Tree, key: Array, count: int) -> tuple[Array, Array]:
     index = jnp.zeros(count, jnp.int32)
     for level in reversed(tree):
         weights = level[index]
-        starts = jnp.cumsum(weights, -1) - weights
+        starts = jnp.dot(weights, EARLIER, precision="highest")  # A CPU's cumsum is far slower.
         # The last child with any weight that starts at or before the position. Rounding may push a
         # position past either end, but can never select an empty child.
         reached = (weights > 0) & (starts <= position[:, None])

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from networks.dense import dense
 from networks.distributions import ILLEGAL, Categorical, Distribution, Gaussian
 from networks.lstm import LSTM, Past
 from networks.torsos import Torso
@@ -38,7 +39,7 @@ class ActorCritic(nnx.Module):
     ) -> None:
         def head(torso: Torso, outputs: int, gain: float) -> nnx.Linear:
             init = nnx.initializers.orthogonal(gain)
-            return nnx.Linear(torso.features + lstm, outputs, kernel_init=init, rngs=rngs)
+            return dense(torso.features + lstm, outputs, kernel_init=init, rngs=rngs)
 
         self.actor, self.masked = actor, kind == "masked"
         self.policy_head = head(actor, actions, gain=0.01)  # Starts near the uniform policy.

@@ -1,8 +1,8 @@
 """Convolution and pooling, in the form that is fastest on each platform.
 
-XLA's CPU backend is slow at strided convolutions, and over ten times slower at a convolution's
-gradient inside a loop. On a CPU, strides are therefore folded into the channels and gradients are
-plain matrix products. The parameters are the same everywhere.
+XLA's CPU backend is over ten times slower at a convolution's own gradient inside a loop, and slow
+where a layer has few outputs. On a CPU, strides are therefore folded into the channels, and each of
+the three products takes the form that suits its shape. The parameters are the same everywhere.
 """
 
 import functools
@@ -14,7 +14,12 @@ import numpy as np
 from flax import nnx
 from jax import Array, lax
 
+from networks.fusion import materialized
+
 SQUARINGS = 7
+WIDE = 64  # The outputs at which a convolution fills the vector registers.
+FEW_CHANNELS = 8  # An input with no more than this is a frame, which lies channels first.
+SMALL_SIDE = 10  # Of a feature map that is cheap to transpose.
 
 # `with plain_convolutions():` traces XLA's own form on a CPU too, as forward-mode derivatives need.
 _plain = jax.make_user_context(default_value=False)
@@ -42,10 +47,9 @@ class Conv(nnx.Module):
 
     def __call__(self, x: Array) -> Array:
         chex.assert_shape(x, (None, None, None, self.kernel.shape[2]))
-        x = jnp.pad(x, ((0, 0), (self.padding,) * 2, (self.padding,) * 2, (0, 0)))
         form = cpu_conv if jax.default_backend() == "cpu" and not _plain.value else plain_conv
         kernel = spectrally_normalized(self.kernel[...]) if self.spectral_norm else self.kernel[...]
-        return form(x, kernel, self.stride) + self.bias[...]
+        return form(x, kernel, self.stride, self.padding) + self.bias[...]
 
 
 def spectrally_normalized(kernel: Array) -> Array:
@@ -63,18 +67,19 @@ def spectrally_normalized(kernel: Array) -> Array:
     return kernel / largest.astype(kernel.dtype)
 
 
-def plain_conv(x: Array, kernel: Array, stride: int = 1) -> Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layout)
+def plain_conv(x: Array, kernel: Array, stride: int = 1, padding: int = 0) -> Array:
+    layout, around = ("NHWC", "HWIO", "NHWC"), [(padding, padding)] * 2
+    return lax.conv_general_dilated(x, kernel, (stride, stride), around, dimension_numbers=layout)
 
 
-def cpu_conv(x: Array, kernel: Array, stride: int) -> Array:
+def cpu_conv(x: Array, kernel: Array, stride: int, padding: int = 0) -> Array:
     """`plain_conv`. Zeros fill the kernel up to a multiple of the stride."""
-    if spare := -len(kernel) % stride:
-        kernel = jnp.pad(kernel, ((0, spare), (0, spare), (0, 0), (0, 0)))
-        x = jnp.pad(x, ((0, 0), (0, spare), (0, spare), (0, 0)))
+    if stride == 1:
+        return _unit_stride_conv(x, kernel, padding)
+    spare = -len(kernel) % stride
+    kernel = jnp.pad(kernel, ((0, spare), (0, spare), (0, 0), (0, 0)))
     kernel = jnp.moveaxis(_space_to_depth(jnp.moveaxis(kernel, -1, 0), stride), 0, -1)
-    return _unit_stride_conv(_space_to_depth(x, stride), kernel)
+    return _unit_stride_conv(_space_to_depth(_pad(x, padding, padding + spare), stride), kernel, 0)
 
 
 def max_pool(x: Array) -> Array:
@@ -84,11 +89,22 @@ def max_pool(x: Array) -> Array:
     """
     for axis in (1, 2):
         size = x.shape[axis]
-        padding = [(1, 1) if other == axis else (0, 0) for other in range(x.ndim)]
-        x = jnp.pad(x, padding, constant_values=-jnp.inf)
-        left, middle, right = (lax.slice_in_dim(x, i, i + size, 2, axis) for i in range(3))
-        x = jnp.maximum(jnp.maximum(left, middle), right)
+        x = _padded_along(x, axis, 0, size % 2)
+        pairs = x.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :])
+        middle, after = jnp.unstack(pairs, axis=axis + 1)
+        x = _larger(_larger(_padded_along(after, axis, 1, -1), middle), after)
+        x = materialized(x)
     return x
+
+
+def _padded_along(x: Array, axis: int, before: int, after: int) -> Array:
+    widths = [(before, after, 0) if other == axis else (0, 0, 0) for other in range(x.ndim)]
+    return lax.pad(x, x.dtype.type(-np.inf), widths)
+
+
+def _larger(a: Array, b: Array) -> Array:
+    """The gradient goes to the first of equals, where `jnp.maximum` would divide it."""
+    return jnp.where(a >= b, a, b)
 
 
 def adaptive_max_pool(x: Array, side: int) -> Array:
@@ -101,75 +117,78 @@ def adaptive_max_pool(x: Array, side: int) -> Array:
     return x
 
 
+def _pad(x: Array, before: int, after: int) -> Array:
+    return lax.pad(x, x.dtype.type(0), [(0, 0, 0), *[(before, after, 0)] * 2, (0, 0, 0)])
+
+
 def _space_to_depth(x: Array, block: int) -> Array:
+    """The new channels are in the order that reads memory in the longest runs."""
     batch, height, width, channels = x.shape
     rows, columns = height // block, width // block
     x = x[:, : rows * block, : columns * block]
+    if channels <= FEW_CHANNELS:
+        x = x.transpose(0, 3, 1, 2).reshape(batch, channels, rows, block, columns, block)
+        return materialized(x.transpose(0, 2, 4, 1, 3, 5)).reshape(batch, rows, columns, -1)
     x = x.reshape(batch, rows, block, columns, block, channels).transpose(0, 1, 3, 2, 4, 5)
-    return x.reshape(batch, rows, columns, -1)
+    return materialized(x).reshape(batch, rows, columns, -1)
 
 
 def _patches(x: Array, size: int) -> Array:
     rows, columns = x.shape[1] - size + 1, x.shape[2] - size + 1
-    taps = [x[:, i : i + rows, j : j + columns] for i in range(size) for j in range(size)]
+    taps = [x[:, i : i + rows, j : j + columns] for i, j in np.ndindex(size, size)]
     return jnp.concatenate(taps, axis=-1)
-
-
-def _unit_stride_conv(x: Array, kernel: Array) -> Array:
-    """Either the input or the output is held once for each tap. The narrower one is."""
-    inputs, outputs = kernel.shape[2:]
-    return (_by_output_taps if outputs < inputs else _by_input_patches)(x, kernel)
 
 
 def _product(x: Array, matrix: Array) -> Array:
     return (x.reshape(-1, len(matrix)) @ matrix).reshape(*x.shape[:-1], -1)
 
 
-def _summed_outer(small: Array, large: Array) -> Array:
-    """Transposing the small factor is twice as fast; the barrier stops XLA from undoing that."""
-    small, large = (x.reshape(-1, x.shape[-1]) for x in (small, large))
-    return lax.optimization_barrier(small.T @ large)
+def _summed_outer(a: Array, b: Array) -> Array:
+    """Transposing the narrower factor is twice as fast; the barrier stops XLA from undoing that."""
+    a, b = (x.reshape(-1, x.shape[-1]) for x in (a, b))
+    return lax.optimization_barrier(a.T @ b) if a.size <= b.size else _summed_outer(b, a).T
 
 
-@jax.custom_vjp
-def _by_input_patches(x: Array, kernel: Array) -> Array:
-    return _patches_forward(x, kernel)[0]
-
-
-def _patches_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array, Array]]:
-    patches = _patches(x, len(kernel))
-    return _product(patches, kernel.reshape(patches.shape[-1], -1)), (x, patches, kernel)
-
-
-def _patches_backward(saved: tuple[Array, Array, Array], dy: Array) -> tuple[Array, Array]:
-    x, patches, kernel = saved
-    dpatches = _product(dy, kernel.reshape(patches.shape[-1], -1).T)
-    (dx,) = jax.vjp(lambda x: _patches(x, len(kernel)), x)[1](dpatches)
-    return dx, _summed_outer(dy, patches).T.reshape(kernel.shape)
-
-
-@jax.custom_vjp
-def _by_output_taps(x: Array, kernel: Array) -> Array:
-    return _taps_forward(x, kernel)[0]
-
-
-def _taps_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _unit_stride_conv(x: Array, kernel: Array, padding: int) -> Array:
     size, _, inputs, outputs = kernel.shape
+    if inputs <= FEW_CHANNELS:
+        return _product(_patches(_pad(x, padding, padding), size), kernel.reshape(-1, outputs))
+    if size > 2 or outputs >= min(inputs, WIDE):
+        return plain_conv(x, kernel, 1, padding)
+    # One wide product for all taps, whose parts are then shifted into place.
+    x = _pad(x, padding, padding)
     rows, columns = x.shape[1] - size + 1, x.shape[2] - size + 1
     taps = _product(x, jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1))
     taps = taps.reshape(*x.shape[:3], size, size, outputs)
     shifted = [taps[:, i : i + rows, j : j + columns, i, j] for i, j in np.ndindex(size, size)]
-    return sum(shifted[1:], shifted[0]), (x, kernel)
+    return materialized(sum(shifted[1:], shifted[0]))
 
 
-def _taps_backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    x, kernel = saved
-    size, _, inputs, outputs = kernel.shape
-    dtaps = _patches(jnp.pad(dy, ((0, 0), (size - 1,) * 2, (size - 1,) * 2, (0, 0))), size)
-    dx = _product(dtaps, kernel[::-1, ::-1].swapaxes(2, 3).reshape(-1, inputs))
-    dkernel = _summed_outer(dtaps, x) if dtaps.size <= x.size else _summed_outer(x, dtaps).T
-    return dx, dkernel.reshape(size, size, outputs, inputs).swapaxes(2, 3)[::-1, ::-1]
+def _input_gradient(x: Array, kernel: Array, dy: Array, padding: int) -> Array:
+    size, _, _, outputs = kernel.shape
+    if x.size > 1.5 * dy[..., :1].size * x.shape[-1]:  # Most of a convolution would meet zeros.
+        patches = jax.vjp(lambda x: _patches(_pad(x, padding, padding), size), x)[1]
+        return patches(_product(dy, kernel.reshape(-1, outputs).T))[0]
+    return plain_conv(dy, kernel[::-1, ::-1].swapaxes(2, 3), 1, size - 1 - padding)
 
 
-_by_input_patches.defvjp(_patches_forward, _patches_backward)
-_by_output_taps.defvjp(_taps_forward, _taps_backward)
+def _kernel_gradient(x: Array, kernel: Array, dy: Array, padding: int) -> Array:
+    (size, _, inputs, outputs), x = kernel.shape, _pad(x, padding, padding)
+    if size * outputs <= inputs and x.shape[1] > SMALL_SIDE:  # dy is narrow: hold it for each tap.
+        sums = _summed_outer(_patches(_pad(dy, size - 1, size - 1), size), x)
+        return sums.reshape(size, size, outputs, inputs).swapaxes(2, 3)[::-1, ::-1]
+    if inputs <= FEW_CHANNELS:
+        return _summed_outer(_patches(x, size), dy).reshape(kernel.shape)
+    # A convolution that sums over the batch. It is only fast in the layout of a forward one.
+    keep = lax.optimization_barrier
+    image, weights = keep((x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)))
+    return keep(plain_conv(image, weights)).transpose(1, 2, 0, 3)
+
+
+_unit_stride_conv.defvjp(
+    lambda x, kernel, padding: (_unit_stride_conv(x, kernel, padding), (x, kernel)),
+    lambda padding, saved, dy: tuple(
+        gradient(*saved, dy, padding) for gradient in (_input_gradient, _kernel_gradient)
+    ),
+)

@@ -14,7 +14,7 @@ ELEMENTWISE = frozenset(
     "convert_element_type copy copy_p cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 "
     "floor ge gt integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not "
     "optimization_barrier or pow rem round rsqrt select_n sign sin sinh sqrt square stop_gradient "
-    "sub tan tanh xor".split()
+    "sub tan tanh xla_metadata_value xor".split()
 )
 # These can only mix samples by dropping the batch's axis or by changing its length.
 BY_AXES = frozenset(
@@ -24,7 +24,7 @@ BY_AXES = frozenset(
 )
 # Derivatives written by hand are not in the jaxpr. Those of JAX and of this package mix nothing.
 KNOWN_DERIVATIVES = tuple(str(Path(file).parent) for file in (jax.__file__, __file__))
-OURS = ("conv.py", "q_network.py")
+OURS = ("conv.py", "dense.py", "fusion.py")
 
 
 class _Mixes(Exception):

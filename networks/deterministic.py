@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from networks.dense import dense
 from networks.torsos import Torso
 
 
@@ -13,8 +14,8 @@ class DeterministicActorCritic(nnx.Module):
     def __init__(self, actor: Torso, critic: Torso, actions: int, rngs: nnx.Rngs) -> None:
         small = nnx.initializers.orthogonal(0.01)
         self.actor, self.critic = actor, critic
-        self.action_head = nnx.Linear(actor.features, actions, kernel_init=small, rngs=rngs)
-        self.value_head = nnx.Linear(critic.features, 1, kernel_init=small, rngs=rngs)
+        self.action_head = dense(actor.features, actions, kernel_init=small, rngs=rngs)
+        self.value_head = dense(critic.features, 1, kernel_init=small, rngs=rngs)
 
     def __call__(self, observation: tuple[Array, ...], action: Array | None = None) -> Array:
         """The actor's action, in [-1, 1]. Given an action, its value."""

@@ -7,39 +7,29 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from networks.dense import dense, product
 from networks.distributions import ILLEGAL
 from networks.torsos import ACTIVATIONS, FAN_IN, Torso
 
 COSINES = 64  # That a quantile's fraction is embedded by (Dabney et al., 2018).
+FEW_ROWS = 16  # For fewer, a second product costs less than building the noisy weights.
 
 
-@jax.custom_vjp
 def noisy_product(x: Array, mean: Array, sigma: Array, into: Array, out_of: Array) -> Array:
-    """x @ (mean + sigma * outer(into, out_of)), without the pass over memory that builds it."""
-    return x @ mean + ((x * into) @ sigma) * out_of
-
-
-def _backward(saved: tuple[Array, ...], dy: Array) -> tuple[Array | None, ...]:
-    """Sigma's gradient is the mean's times the noise, which saves a matrix product."""
-    x, mean, sigma, into, out_of = saved
-    dmean = x.T @ dy
-    dx = dy @ mean.T + ((dy * out_of) @ sigma.T) * into
-    return dx, dmean, dmean * jnp.outer(into, out_of), None, None
-
-
-noisy_product.defvjp(lambda *inputs: (noisy_product(*inputs), inputs), _backward)
+    """x @ (mean + sigma * outer(into, out_of))."""
+    if len(x) < FEW_ROWS:
+        return x @ mean + ((x * into) @ sigma) * out_of
+    return product(x, mean + sigma * jnp.outer(into, out_of))
 
 
 class NoisyLinear(nnx.Module):
     """Factorised noise (Fortunato et al., 2018): W = mu + sigma * outer(e_in, e_out)."""
 
     def __init__(self, inputs: int, outputs: int, sigma: float | None, rngs: nnx.Rngs) -> None:
-        self.mean = nnx.Linear(inputs, outputs, kernel_init=FAN_IN, rngs=rngs)
+        self.mean = dense(inputs, outputs, kernel_init=FAN_IN, rngs=rngs)
         start = nnx.initializers.constant((sigma or 0) / inputs**0.5)
         self.sigma = (
-            nnx.Linear(inputs, outputs, kernel_init=start, bias_init=start, rngs=rngs)
-            if sigma
-            else None
+            dense(inputs, outputs, kernel_init=start, bias_init=start, rngs=rngs) if sigma else None
         )
         self.noise_size = inputs + outputs
 
@@ -56,7 +46,7 @@ class ActionValues(nnx.Module):
 
     def __init__(self, torso: Torso, actions: int, masked: bool, rngs: nnx.Rngs) -> None:
         self.torso, self.masked = torso, masked
-        self.head = nnx.Linear(torso.features, actions, rngs=rngs)
+        self.head = dense(torso.features, actions, rngs=rngs)
 
     def __call__(self, observation: tuple[Array, ...]) -> Array:
         """[batch, actions]."""

@@ -28,6 +28,7 @@ class Structure:
     learning: nnx.GraphDef  # In training mode.
     statistics: tuple[tuple[Path, str], ...]  # With their own dtypes.
     streams: tuple[tuple[Path, tuple[int, ...]], ...]  # The keys and counts of Dropout's kind.
+    piece: int | None = None  # The least `cpu_piece` that any of its modules asks for.
 
     def merge(self, params: Any, key: Array | None, dtype: str, learning: bool) -> Any:
         arrays, statistics = flatten_mapping(params), dict(self.statistics)
@@ -69,11 +70,11 @@ def _unpickle(data: bytes) -> Structure:
 
 def split(network: nnx.Module) -> tuple[Structure, Any, Array | None]:
     """The structure, the params, and a key if the network draws random numbers."""
-    for _, module in list(nnx.iter_modules(network)):
+    modules: list[Any] = [module for _, module in nnx.iter_modules(network)]
+    for module in modules:
         for name, value in list(vars(module).items()):
-            if isinstance(
-                value, jax.Array
-            ):  # Flax takes one that is made under `jit` for a constant.
+            # Flax takes an array that is made under `jit` for a constant.
+            if isinstance(value, jax.Array):
                 setattr(module, name, nnx.data(value))
     network.train()
     learning, *states = nnx.split(network, nnx.Param, nnx.RngState, ...)
@@ -84,6 +85,7 @@ def split(network: nnx.Module) -> tuple[Structure, Any, Array | None]:
         learning,
         tuple((path, jnp.result_type(x).name) for path, x in statistics.items()),
         tuple((path, x.shape) for path, x in streams.items()),
+        min((m.cpu_piece for m in modules if hasattr(m, "cpu_piece")), default=None),
     )
     params = trained | {path: jnp.asarray(x, jnp.float32) for path, x in statistics.items()}
     keys = [x.ravel()[0] for path, x in streams.items() if path[-1] == "key"]

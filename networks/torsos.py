@@ -12,6 +12,7 @@ from jax import Array
 from pydantic import PlainValidator
 
 from networks.conv import Conv, adaptive_max_pool, max_pool
+from networks.dense import dense
 
 ActivationName = Literal["relu", "tanh", "elu"]
 Activation = Callable[[Array], Array]
@@ -97,6 +98,8 @@ class ImpalaCNN(nnx.Module):
     Orthogonal weights would blow its features up, block by block, so it always starts small.
     """
 
+    cpu_piece = 8  # Its feature maps are large, so few images fit in a cache.
+
     def __init__(
         self, shape: tuple[int, ...], width: float, rngs: nnx.Rngs, spectral_norm: bool = False
     ) -> None:
@@ -127,9 +130,7 @@ class TeamCNN(nnx.Module):
         self, shape: tuple[int, ...], width: float, init: nnx.Initializer, rngs: nnx.Rngs
     ) -> None:
         channels = widen(PLAYER_CHANNELS, width)
-        layers = [
-            nnx.Linear(n, channels, kernel_init=init, rngs=rngs) for n in (shape[1], channels)
-        ]
+        layers = [dense(n, channels, kernel_init=init, rngs=rngs) for n in (shape[1], channels)]
         self.layers, self.features = nnx.List(layers), 2 * channels
 
     def __call__(self, x: Array, activation: Activation) -> Array:
@@ -174,7 +175,7 @@ class Torso(nnx.Module):
         self.layers = nnx.List[nnx.Linear]()
         for size in hidden:
             inputs, self.features = self.features, widen(size, width)
-            self.layers.append(nnx.Linear(inputs, self.features, kernel_init=init, rngs=rngs))
+            self.layers.append(dense(inputs, self.features, kernel_init=init, rngs=rngs))
         self.norms = Norms([layer.out_features for layer in self.layers if layer_norm], rngs)
 
     def __call__(self, observation: Sequence[Array]) -> Array:

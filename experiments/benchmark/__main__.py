@@ -40,7 +40,8 @@ def started(
 ) -> Iterator[Iterator[Report]]:
     """The program's start, then a window for each `next`. In between it waits and uses no core."""
     command = [python, "-m", f"experiments.benchmark.{program}", json.dumps(job)]
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache, "PYTHONPATH": str(ROOT)}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache, "PYTHONPATH": path}
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment, **pipes) as process:
 

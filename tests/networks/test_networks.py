@@ -7,6 +7,7 @@ from helpers import assert_close
 from scipy import integrate, stats
 
 from networks import conv
+from networks.dense import product
 from networks.distributions import Categorical, Gaussian
 from networks.q_network import NoisyLinear, QNetwork, noisy_product
 from networks.torsos import Torso
@@ -19,32 +20,52 @@ def normal(*shape):
 
 
 @pytest.mark.parametrize(
-    ("sides", "size", "stride", "outputs"),
+    ("shape", "size", "stride", "padding", "outputs"),
     [
-        ((84, 84), 8, 4, 5),
-        ((15, 23), 4, 2, 5),
-        ((9, 7), 3, 1, 5),
-        ((9, 7), 3, 1, 2),
-        ((84, 64), 5, 5, 80),
-        ((9, 10), 3, 2, 5),
-        ((7, 8), 1, 2, 2),
-        ((12, 14), 5, 3, 4),
+        ((84, 84, 4), 8, 4, 0, 5),
+        ((15, 23, 16), 4, 2, 0, 70),
+        ((9, 7, 3), 3, 1, 1, 5),
+        ((5, 6, 12), 3, 1, 0, 2),
+        ((13, 12, 12), 3, 1, 1, 9),
+        ((12, 12, 12), 2, 1, 1, 3),
+        ((84, 64, 3), 5, 5, 0, 80),
+        ((9, 10, 3), 3, 2, 1, 5),
+        ((7, 8, 9), 1, 2, 0, 2),
+        ((4, 5, 9), 1, 1, 2, 2),
+        ((12, 14, 3), 5, 3, 2, 4),
     ],
 )
-def test_the_cpu_convolution_and_its_gradients_equal_the_plain_one(sides, size, stride, outputs):
-    x, kernel = normal(2, *sides, 3), normal(size, size, 3, outputs) / size
+def test_the_cpu_convolution_and_its_gradients_equal_the_plain_one(
+    shape, size, stride, padding, outputs
+):
+    x, kernel = normal(2, *shape), normal(size, size, shape[-1], outputs) / size / 2
 
     def results(form):
-        grad = jax.value_and_grad(lambda x, k: jnp.sin(form(x, k, stride)).mean(), (0, 1))
-        return jax.jit(lambda x, k: (form(x, k, stride), grad(x, k)))(x, kernel)
+        grad = jax.value_and_grad(lambda x, k: jnp.sin(form(x, k, stride, padding)).mean(), (0, 1))
+        return jax.jit(lambda x, k: (form(x, k, stride, padding), grad(x, k)))(x, kernel)
 
     assert_close(results(conv.cpu_conv), results(conv.plain_conv), atol=2e-5, rtol=1e-4)
 
 
-def test_max_pool_equals_reduce_window():
+@pytest.mark.parametrize("shape", [(2, 40, 20), (30, 8, 20), (30, 60, 20), (30, 20, 2)])
+def test_the_cpu_product_equals_the_plain_one_in_both_modes_of_differentiation(shape):
+    def results(form):
+        def total(x, kernel):
+            return jnp.sin(form(x, kernel)).mean()
+
+        return jax.jit(lambda: jax.jvp(jax.value_and_grad(total, (0, 1)), inputs, tangents))()
+
+    inputs, tangents = ((normal(*shape[:2]), normal(*shape[1:])) for _ in range(2))
+    assert_close(results(product), results(jnp.dot), atol=1e-4)
+
+
+def test_max_pool_and_its_gradient_equal_reduce_windows():
+    def results(pool):
+        return jax.jit(lambda: (pool(x), jax.grad(lambda x: jnp.sin(pool(x)).sum())(x)))()
+
     x = normal(2, 7, 10, 3)
-    expected = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-    np.testing.assert_array_equal(jax.jit(conv.max_pool)(x), expected)
+    plain = results(lambda x: nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))))
+    assert_close(results(conv.max_pool), plain, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -98,14 +119,15 @@ def test_a_noisy_layer_equals_its_noisy_weights():
     np.testing.assert_allclose(layer(x, noise), expected, atol=1e-5)
 
 
-def test_the_noisy_products_gradients_equal_the_plain_ones():
+@pytest.mark.parametrize("rows", [2, 16])
+def test_the_noisy_products_gradients_equal_the_plain_ones(rows):
     def plain(x, mean, sigma, into, out_of):
         return x @ (mean + sigma * jnp.outer(into, out_of))
 
     def gradients(product, inputs):
         return jax.jit(jax.grad(lambda *a: jnp.sin(product(*a)).sum(), (0, 1, 2)))(*inputs)
 
-    inputs = normal(2, 4), normal(4, 3), normal(4, 3), normal(4), normal(3)
+    inputs = normal(rows, 4), normal(4, 3), normal(4, 3), normal(4), normal(3)
     assert_close(gradients(noisy_product, inputs), gradients(plain, inputs), atol=1e-5)
 
 
