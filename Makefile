@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup run test test-slow test-oldest football test-football lint requirements
+.PHONY: setup run test test-slow test-oldest test-gpu-compile gpu-report football test-football lint requirements
 
 setup: $(VENV)/.installed
 
@@ -29,6 +29,22 @@ test-oldest:
 		pytest-xdist 'setuptools>=77'
 	PATH="$(CURDIR)/build/oldest/bin:$$PATH" python -m pytest -q -n 2
 
+# XLA's GPU compiler, which runs without a GPU. It is kept apart from the venv, where a plugin
+# without a card would stop every run.
+GPU_COMPILER = build/gpu-compiler-$(shell $(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')
+
+test-gpu-compile: setup
+	test -e $(GPU_COMPILER)/.installed || { version=$(lastword $(subst -, ,$(GPU_COMPILER))); \
+		$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(GPU_COMPILER) \
+		jax-cuda13-pjrt==$$version jax-cuda13-plugin==$$version 'nvidia-cuda-nvcc==13.0.*' \
+		'nvidia-nvvm==13.0.*' && touch $(GPU_COMPILER)/.installed; }
+	PYTHONPATH=$(abspath $(GPU_COMPILER)) $(BIN)/python -m pytest -q -n 2 -rP --show-capture=stdout \
+		tests/gpu_compile/test_gpu_compile.py
+
+# First install the extra for your driver: .venv/bin/pip install -e '.[cuda13,peers]'
+gpu-report: setup
+	$(BIN)/python -m experiments.benchmark.device_report
+
 FOOTBALL_PACKAGES := cmake g++ libgl1-mesa-dev libegl1-mesa-dev libsdl2-dev libsdl2-image-dev \
 	libsdl2-ttf-dev libsdl2-gfx-dev libboost-python-dev libboost-thread-dev \
 	libboost-filesystem-dev libboost-system-dev
@@ -46,7 +62,7 @@ $(VENV)/.football: $(VENV)/.installed
 
 test-football: football
 	$(BIN)/python -c 'import gfootball_engine'
-	$(BIN)/python -m pytest -q tests/test_football.py
+	$(BIN)/python -m pytest -q tests/envs/test_football.py
 
 lint: setup
 	$(BIN)/ruff check .

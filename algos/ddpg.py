@@ -1,6 +1,7 @@
 """Deep Deterministic Policy Gradient (Lillicrap et al., 2016). The defaults are for MuJoCo."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -91,6 +92,13 @@ def act(
     noisy = action + config.exploration_noise * jax.random.normal(key, action.shape)
     uniform = jax.random.uniform(key, action.shape, minval=-1)
     return jnp.where(step < config.learning_starts, uniform, jnp.clip(noisy, -1, 1)), ()
+
+
+def predict(
+    config: Config, policy: Model, observation: Observation, state: Mapping[str, float]
+) -> dict[str, Any]:
+    """For a trained `Run`: the critic's value of the actor's action."""
+    return {"values": policy(observation, policy(observation))}
 
 
 def loss(config: Config, policy: Model, batch: Batch) -> tuple[Array, Metrics]:

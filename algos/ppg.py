@@ -28,7 +28,7 @@ from jaxcade.optimize import Loss, Metrics, OptimizerName, descend
 from jaxcade.rollout import Observation, Rollout, observe
 from jaxcade.session import open_training
 from jaxcade.training import Training
-from networks.distributions import Categorical, Distribution, Gaussian
+from networks.distributions import Distribution
 
 act, make_policy = ppo.act, ppo.make_policy
 
@@ -108,8 +108,9 @@ def _init(config: Config, spec: Spec, key: Array) -> State:
     policy, opt_state, reward_scale, key = ppo.init(config, spec, key)
     rows = config.phase_rollouts * config.rollout_steps + spec.stack - 1
     history = make_history(spec, rows, config.num_envs, Stored(jnp.float32(0), jnp.bool(False)))
-    zeros = jnp.zeros((config.phase_size, spec.actions))
-    old_pi = Gaussian(zeros, zeros) if spec.continuous else Categorical(zeros)
+    everywhere = jnp.zeros(config.phase_size, int)
+    pi = jax.eval_shape(lambda: policy(observe(history, 0, everywhere, spec.stack)).pi)
+    old_pi = jax.tree.map(jnp.zeros_like, pi)
     return State(
         policy, opt_state, opt_state, opt_state, reward_scale, key, history, old_pi, jnp.int32(0)
     )

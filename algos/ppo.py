@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -36,6 +37,7 @@ from networks.distributions import Distribution
 @dataclass(frozen=True)
 class Config(RunConfig):
     recipes: ClassVar[str] = "ppo"
+    action_spaces: ClassVar[tuple[str, ...]] = (*RunConfig.action_spaces, "factored")
 
     epochs: Count = 4  # Passes over each rollout.
     minibatch_size: Count | None = 256  # Null is the whole rollout.
@@ -94,7 +96,9 @@ def make_policy(config: Config, spec: Spec, key: Array) -> Model:
     rngs = nnx.Rngs(key)
     actor = make_torso(config, spec, rngs)
     critic = make_torso(config, spec, rngs) if config.separate_critic else None
-    network = ActorCritic(actor, critic, spec.actions, spec.action_space, rngs, config.lstm)
+    network = ActorCritic(
+        actor, critic, spec.actions, spec.action_space, rngs, config.lstm, spec.factors
+    )
     return make_model(config, spec, network)
 
 
@@ -121,6 +125,17 @@ def act(
     pi, value, _, memory = policy(observation)
     action = pi.mode() if greedy else pi.sample(key)
     return action, (pi.log_prob(action), value), memory
+
+
+def predict(
+    config: Config, policy: Model, observation: Observation, state: Mapping[str, float]
+) -> dict[str, Any]:
+    """For a trained `Run`. `state` holds the scalars of the state, by their paths."""
+    pi, value, *_ = policy(observation)
+    unit = (
+        state["reward_scale/moments/variance"] ** 0.5
+    )  # It stays 1 unless rewards are normalised.
+    return {"values": value * unit, **pi.described()}
 
 
 def policy_loss(config: Config, pi: Distribution, batch: Batch) -> tuple[Array, Metrics]:

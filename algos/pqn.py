@@ -4,6 +4,7 @@ Many envs and LayerNorm keep it stable, so it needs neither a replay nor a targe
 """
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -80,7 +81,7 @@ class Batch(NamedTuple):
 def make_policy(config: Config, spec: Spec, key: Array) -> Model:
     rngs = nnx.Rngs(key)
     torso = make_torso(config, spec, rngs, init=nnx.initializers.he_normal())
-    return make_model(config, spec, ActionValues(torso, spec.actions, spec.masked, rngs))
+    return make_model(config, spec, ActionValues(torso, spec.actions, rngs))
 
 
 def optimizer(config: Config) -> Any:
@@ -104,11 +105,22 @@ def act(
     config: Config, policy: Model, observation: Observation, key: Array, step: Array, greedy: bool
 ) -> tuple[Array, Array]:
     """Epsilon-greedy. The rollout keeps max_a Q(s, a), so targets need no pass of their own."""
-    q = policy(observation)
+    q = policy.legal_only(observation, policy(observation))
     draws = jax.random.uniform(key, (len(q), 1 + q.shape[1]))
     explore = draws[:, 0] < (0 if greedy else epsilon(config, step))
     any_legal = jnp.where(q > ILLEGAL, draws[:, 1:], -1).argmax(-1)
     return jnp.where(explore, any_legal, q.argmax(-1)), q.max(-1)
+
+
+def predict(
+    config: Config, policy: Model, observation: Observation, state: Mapping[str, float]
+) -> dict[str, Any]:
+    """For a trained `Run`. `state` holds the scalars of the state, by their paths."""
+    unit = (
+        state["reward_scale/moments/variance"] ** 0.5
+    )  # It stays 1 unless rewards are normalised.
+    q = policy.legal_only(observation, policy(observation) * unit)
+    return {"q_values": q, "values": q.max(-1)}
 
 
 def lambda_returns(config: Config, rollout: Rollout, best: Array) -> Array:
@@ -135,7 +147,7 @@ def update(
         reward_scale, reward = scale_rewards(reward_scale, rollout, config.gamma)
         rollout = rollout._replace(reward=reward)
     last = observe(rollout, config.rollout_steps, jnp.arange(config.num_envs), policy.stack)
-    best = jnp.concatenate([rollout.extras, policy(last).max(-1)[None]])
+    best = jnp.concatenate([rollout.extras, policy.legal_only(last, policy(last)).max(-1)[None]])
     samples = rollout.action, lambda_returns(config, rollout, best), rollout.valid
     final_rate = 0.0 if config.anneal else config.learning_rate
     rate = linear(config.learning_rate, final_rate, rollout.step, config.total_steps)

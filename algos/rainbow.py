@@ -6,6 +6,7 @@ Beyond the Rainbow (Clark et al., 2025), which is `preset=btr`.
 """
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -42,6 +43,7 @@ from jaxcade.returns import (
 )
 from jaxcade.rollout import Observation, Rollout
 from jaxcade.session import open_training
+from networks.distributions import ILLEGAL
 from networks.q_network import QNetwork
 from networks.torsos import FAN_IN, widen
 
@@ -51,9 +53,10 @@ SMALLEST_PRIORITY = 1e-6  # Keeps a step whose error was 0 from never being draw
 @dataclass(frozen=True)
 class Config(replay.ReplayConfig):
     recipes: ClassVar[str] = "rainbow"
-    action_spaces: ClassVar[tuple[str, ...]] = ("discrete",)
+    action_spaces: ClassVar[tuple[str, ...]] = ("discrete", "masked")
 
     learning_rate: Positive = 6.25e-5
+    anneal: bool = False  # Lower the rate linearly, to 0 at total_steps.
     optimizer: OptimizerName = "adam"
     optimizer_eps: Positive = 1.5e-4
     max_grad_norm: Positive | None = None  # Larger gradients are scaled down to this norm.
@@ -64,6 +67,7 @@ class Config(replay.ReplayConfig):
     dueling: bool = True
     noisy: bool = True  # Explore by noise in the weights; false explores by epsilon.
     noise_sigma: Positive = 0.5
+    noise_steps: Natural = 0  # Act on one draw of noise for this many agent steps; 0 draws anew.
     distributional: bool = True  # False learns mean values, by the Huber loss.
     atoms: Count = 51
     support: tuple[float, float] | None = (-10.0, 10.0)  # Null follows the returns seen so far.
@@ -152,11 +156,6 @@ def action_values(config: Config, output: Array, atoms: Array) -> Array:
     return (jax.nn.softmax(output) * atoms).sum(-1) if config.categorical else output.mean(-1)
 
 
-def best_action(config: Config, output: Array) -> Array:
-    """Atoms are evenly spaced, so their numbers rank actions as their values would."""
-    return action_values(config, output, jnp.arange(config.atoms)).argmax(-1)
-
-
 def random_fractions(config: Config, key: Array) -> Array | None:
     shape = config.batch_size, config.quantiles
     return jax.random.uniform(jax.random.fold_in(key, 1), shape) if config.quantiles else None
@@ -172,14 +171,29 @@ def epsilon(config: Config, step: Array) -> Array:
 def act(
     config: Config, policy: Model, observation: Observation, key: Array, step: Array, greedy: bool
 ) -> tuple[Array, tuple[()]]:
-    output = policy(observation, None if greedy else key)
-    best = best_action(config, output)
+    noise_key = jax.random.key(step // config.noise_steps) if config.noise_steps else key
+    output = policy(observation, None if greedy else noise_key)
+    # Atoms are evenly spaced, so their numbers rank actions as their values would.
+    q = policy.legal_only(observation, action_values(config, output, jnp.arange(config.atoms)))
     if config.noisy and not (greedy or config.epsilon_with_noise):
-        return best, ()
+        return q.argmax(-1), ()
     key = jax.random.fold_in(key, 1) if config.epsilon_with_noise else key  # Apart from the noise.
-    chance, choice = jax.random.uniform(key, (2, len(best)))
+    chance, choice = jax.random.uniform(key, (2, len(q)))
     explore = chance < (config.epsilon_greedy if greedy else epsilon(config, step))
-    return jnp.where(explore, (choice * output.shape[1]).astype(best.dtype), best), ()
+    counted = (q > ILLEGAL).cumsum(-1)
+    any_legal = (counted > choice[:, None] * counted[:, -1:]).argmax(-1)
+    return jnp.where(explore, any_legal, q.argmax(-1)), ()
+
+
+def predict(
+    config: Config, policy: Model, observation: Observation, state: Mapping[str, float]
+) -> dict[str, Any]:
+    """For a trained `Run`. `state` holds the scalars of the state, by their paths."""
+    seen = ReturnRange(None, state["returns/low"], state["returns/high"])  # type: ignore[arg-type]
+    low, high = config.support or seen.support()
+    atoms = jnp.linspace(low, high, config.atoms)
+    q = policy.legal_only(observation, action_values(config, policy(observation), atoms))
+    return {"q_values": q, "values": q.max(-1)}
 
 
 def project(values: Array, probabilities: Array, atoms: Array) -> Array:
@@ -200,16 +214,16 @@ def bellman_target(
     output = target(steps.next_observation, keys[0], random_fractions(config, keys[0]))
     chooser = state.policy(steps.next_observation, keys[1]) if config.double else output
     output, reward = jax.nn.softmax(output) if config.categorical else output, steps.reward
+    next_q = target.legal_only(steps.next_observation, action_values(config, chooser, atoms))
     if config.munchausen:
-        q, next_q = (
-            action_values(config, x, atoms) for x in (state.policy(steps.observation), chooser)
-        )
+        q = action_values(config, state.policy(steps.observation), atoms)
+        q = target.legal_only(steps.observation, q)
         pi, bonus, entropy = munchausen(
             q, steps.action, next_q, config.munchausen, config.munchausen_temperature
         )
         chosen, reward = (pi[..., None] * output).sum(1), reward + bonus + steps.discount * entropy
     else:
-        chosen = output[jnp.arange(len(output)), best_action(config, chooser)]
+        chosen = output[jnp.arange(len(output)), next_q.argmax(-1)]
     reward, discount = reward[:, None], steps.discount[:, None]
     if config.categorical:
         return project(reward + discount * atoms, chosen, atoms)
@@ -240,7 +254,7 @@ def store(config: Config, state: State, rollout: Rollout) -> State:
     return state._replace(policy=policy, history=history, priorities=priorities, returns=returns)
 
 
-@compiled(donate=("state",))
+@compiled(static=("tau",), donate=("state",))
 def move_target(config: Config, state: State, tau: float) -> State:
     moved = optax.incremental_update(state.policy.params, state.target_params, tau)
     return state._replace(target_params=moved)
@@ -263,13 +277,15 @@ def update(config: Config, state: State, loss: Loss = loss) -> tuple[State, Metr
     grads, each = gradient(
         functools.partial(loss, config, key=keys[4]), state.policy, batch, weight
     )
+    final_rate = 0.0 if config.anneal else config.learning_rate
+    rate = linear(config.learning_rate, final_rate, step, config.total_steps)
     policy, opt_state = apply_gradient(
-        optimizer(config), state.policy, state.opt_state, grads, config.learning_rate
+        optimizer(config), state.policy, state.opt_state, grads, rate
     )
     state = state._replace(policy=policy, opt_state=opt_state, key=keys[0])
     metrics = average(each, jnp.ones(config.batch_size, bool)) | {
         "q": (target * atoms).sum(-1).mean() if config.categorical else target.mean(),
-        "learning_rate": jnp.float32(config.learning_rate),
+        "learning_rate": rate,
     }
     if config.prioritized:
         chex.assert_equal_shape([each["error"], priority])

@@ -5,6 +5,7 @@ each rollout adds to its return, so no shape depends on the length of an episode
 """
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -46,6 +47,7 @@ UNLIMITED_MEMORY_STEPS = 10_000  # For envs without a time limit.
 @dataclass(frozen=True)
 class Config(RunConfig):
     recipes: ClassVar[str] = "reinforce"
+    action_spaces: ClassVar[tuple[str, ...]] = (*RunConfig.action_spaces, "factored")
 
     rollout_steps: Count = 32
     episodes_per_update: Count = 16  # An update waits for this many whole episodes.
@@ -95,7 +97,9 @@ def make_policy(config: Config, spec: Spec, key: Array) -> Model:
     rngs = nnx.Rngs(key)
     actor = make_torso(config, spec, rngs)
     critic = make_torso(config, spec, rngs) if config.baseline == "learned" else None
-    network = ActorCritic(actor, critic, spec.actions, spec.action_space, rngs)
+    network = ActorCritic(
+        actor, critic, spec.actions, spec.action_space, rngs, factors=spec.factors
+    )
     return make_model(config, spec, network)
 
 
@@ -115,7 +119,7 @@ def init(config: Config, spec: Spec, key: Array) -> State:
 @compiled(static=("spec", "rows"))
 def _init(config: Config, spec: Spec, rows: int, key: Array) -> State:
     policy = make_policy(config, spec, key)
-    history = make_history(spec, rows, config.num_envs, example_action(spec))
+    history = make_history(spec, rows, config.num_envs, example_action(spec, factored=True))
     zeros, count = jnp.zeros(history.age.shape), jnp.int32(0)
     waiting = Waiting(zeros, zeros, zeros > 0, zeros > 0)
     opt_state = optimizer(config).init(policy.params)
@@ -127,6 +131,15 @@ def act(
 ) -> tuple[Array, tuple[()]]:
     pi = policy(observation).pi
     return pi.mode() if greedy else pi.sample(key), ()
+
+
+def predict(
+    config: Config, policy: Model, observation: Observation, state: Mapping[str, float]
+) -> dict[str, Any]:
+    """For a trained `Run`. `state` holds the scalars of the state, by their paths."""
+    pi, value, *_ = policy(observation)
+    value = state["returns/mean"] + state["returns/variance"] ** 0.5 * value
+    return pi.described() | ({"values": value} if config.baseline == "learned" else {})
 
 
 def rewards_to_go(config: Config, rollout: Rollout) -> Waiting:

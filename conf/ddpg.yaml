@@ -25,3 +25,7 @@ pixels:
   steps_per_update: 4
   batch_size: 64
   learning_rate: 1e-4
+
+grid:
+  <<: *classic
+  network: grid

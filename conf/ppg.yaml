@@ -97,3 +97,11 @@ grid:
   rollout_steps: 32
   eval: {episodes: 64, every_steps: 1_000_000}
   log: {every_steps: 50_000}
+
+minigrid:
+  <<: *classic
+  hidden: [128]
+  activation: relu
+  normalize_observations: false
+  learning_rate: 1e-3
+  eval: {episodes: 32, every_steps: 100_000}

@@ -107,3 +107,15 @@ grid:
   value_clip: null
   eval: {episodes: 64, every_steps: 1_000_000}
   log: {every_steps: 50_000}
+
+minigrid:
+  <<: *classic
+  hidden: [128]
+  activation: relu
+  normalize_observations: false
+  total_steps: 100_000
+  rollout_steps: 32
+  minibatch_size: 128
+  learning_rate: 1e-3
+  separate_critic: false
+  eval: {episodes: 32, every_steps: 100_000}

@@ -68,3 +68,8 @@ grid:
   epsilon_fraction: 0.2
   eval: {episodes: 64, every_steps: 1_000_000, greedy: true}
   log: {every_steps: 50_000}
+
+minigrid:
+  <<: *classic
+  normalize_observations: false
+  total_steps: 300_000

@@ -1,5 +1,6 @@
 # Defaults by family of env, laid over those of `Config` in algos/rainbow.py.
 atari:
+  act_ahead: true
   eval: {greedy: true, video: true}
 
 classic: &classic
@@ -55,3 +56,14 @@ grid:
   steps_per_update: 32
   batch_size: 128
   learning_rate: 1e-3
+
+minigrid:
+  <<: *classic
+  normalize_observations: false
+
+board:
+  <<: *classic
+  hidden: [256, 256]
+  normalize_observations: false
+  support: [-1, 1]
+  learning_rate: 5e-4

@@ -43,3 +43,7 @@ grid:
   num_envs: 16
   learning_rate: 3e-3
   baseline: learned
+
+minigrid:
+  <<: *classic
+  normalize_observations: false

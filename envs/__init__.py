@@ -1,5 +1,6 @@
 """Names become batched environments behind one small interface, which hides EnvPool's quirks."""
 
+import dataclasses
 import importlib
 from types import ModuleType
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from envs.interface import Description, Env, EnvError, Part, Spec, Step
-from envs.names import FOOTBALL, GYMNASIUM, JAX, MINATAR, find_task
-from envs.protocol import STICKY
+from envs.names import FOOTBALL, GYMNASIUM, JAX, MINATAR, OTHER, find_task
+from envs.protocol import RANGES, STICKY, checked_options
 
 __all__ = ["Description", "Env", "EnvError", "Part", "Spec", "Step", "describe", "make", "seeds"]
 
 CHEAP = ("classic", "toy_text", "board")  # Waking a second thread takes longer than stepping these.
 ASSEMBLED = ("atari", "football_match")  # Their observations are built here, not by the engine.
+SUITES = {"board": "board", "minigrid": "minigrid", OTHER: "pool_others"}
+STACK = "stack_num"
 PREFIXES = {GYMNASIUM: "gym", FOOTBALL: "football", JAX: "jax_env", MINATAR: "jax_env"}
 
 
@@ -30,6 +33,13 @@ def describe(name: str, options: dict[str, Any]) -> Description:
 def user_module(name: str) -> str:
     """The module that an env's name asks to import, if any."""
     return name.partition(":")[2].rpartition(":")[0] if _is_python(name) else ""
+
+
+def named_modules(name: str, options: dict[str, Any]) -> list[str]:
+    """All that an env's name and options ask to import."""
+    wrapped = _is_python(name) and options.get("wrappers")
+    wrappers = importlib.import_module("envs.gym_adapter").wrappings(wrapped) if wrapped else []
+    return [*filter(None, [user_module(name)]), *(module for module, *_ in wrappers)]
 
 
 def modules_behind(name: str) -> list[ModuleType]:
@@ -55,14 +65,30 @@ def make(
 ) -> Env:
     """One env for each seed."""
     about, env = _open(name, options, evaluation)
-    env.start(seeds, 1 if about.family in CHEAP else min(cores, len(seeds)), render)
+    cheap = about.family in CHEAP and _backend(name) != "gym"
+    env.start(seeds, 1 if cheap else min(cores, len(seeds)), render)
     return env
 
 
 def _open(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Description, Any]:
     """Only the backend in use is imported, so the others are no part of a run's identity."""
     backend = importlib.import_module(f"envs.{_backend(name)}")
-    about, env = backend.open_env(name, implied_options(name) | options, evaluation)
+    own, shared = implied_options(name) | options, dict[str, Any]()
+    if _backend(name) != "gym":
+        if own.pop("wrappers", None):
+            raise EnvError(
+                f"Wrappers need an env=gymnasium:ID, and {name} is none. Leave them out."
+            )
+        shared = {key: own.pop(key) for key in ("action_mask",) if key in own}
+    if STACK in own and not (_backend(name) == "pool" and find_task(name).suite == "atari"):
+        shared[STACK] = own.pop(STACK)
+    shared = checked_options(name, {STACK: 1, "action_mask": False}, RANGES, shared)
+    about, env = backend.open_env(name, own, evaluation)
+    if shared.get("action_mask") and not about.spec.masked:  # These use any mask that they have.
+        raise EnvError(f"{about.name} offers no mask. Leave env_options.action_mask out.")
+    if shared.get(STACK, about.spec.stack) != about.spec.stack:  # The collector does the stacking.
+        env.spec = dataclasses.replace(about.spec, stack=shared[STACK])
+        about = about._replace(spec=env.spec, protocol=about.protocol | {STACK: shared[STACK]})
     return about._replace(modules=(backend, *about.modules)), env
 
 
@@ -73,4 +99,4 @@ def _is_python(name: str) -> bool:
 def _backend(name: str) -> str:
     if backend := PREFIXES.get(name.partition(":")[0].lower() + ":"):
         return backend
-    return "board" if find_task(name).suite == "board" else "pool"
+    return SUITES.get(find_task(name).suite, "pool")

@@ -1,5 +1,6 @@
 """What every batched environment looks like from outside."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
@@ -28,6 +29,10 @@ class Spec:
     actions: int  # The number of choices, or the size of a continuous action.
     continuous: bool  # Continuous actions span [-1, 1], whatever the env's own bounds.
     time_limit: int | None
+    # If an action is several choices at once, how many values each has. An agent then gives either
+    # one value for each, or the number of a combination, of which there are `actions`.
+    factors: tuple[int, ...] = ()
+    bounded: bool = True  # If not, the env takes some continuous actions as they are.
 
     @property
     def observation_shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -46,6 +51,18 @@ class Spec:
         return "continuous" if self.continuous else "masked" if self.masked else "discrete"
 
     @property
+    def action_kind(self) -> str:
+        """What an algorithm must serve."""
+        return self.action_space if self.bounded else "unbounded"
+
+    def by_factor(self, mask: np.ndarray) -> list[np.ndarray]:
+        """A batch of masks holds the values of each factor in turn."""
+        return np.split(mask, np.cumsum(self.factors[:-1], dtype=int), axis=1)
+
+    def allows_an_action(self, mask: np.ndarray) -> np.ndarray:
+        return np.all([each.any(1) for each in self.by_factor(mask)], axis=0)
+
+    @property
     def frame_bytes(self) -> int:
         return sum(int(np.prod(part.shape)) * np.dtype(part.dtype).itemsize for part in self.frame)
 
@@ -61,6 +78,8 @@ class Description(NamedTuple):
     on_device: bool = False  # It is written in JAX, and its `dynamics` are pure functions.
     code: Any = None  # What defines it, for an env whose module is a notebook.
     opponents: tuple[str, ...] = ()  # In a game for two: what `env_options.opponent` may be.
+    suggested: Mapping[str, Any] = {}  # Options that a new run gets unless its user gives others.
+    remarks: tuple[str, ...] = ()  # For the user, as training starts.
 
 
 class Step(NamedTuple):
@@ -80,6 +99,7 @@ class Step(NamedTuple):
     score: np.ndarray  # The unclipped reward.
     game_over: np.ndarray
     memory: Any = None  # What the env needs of this step to make sense of the next.
+    info: Mapping[str, Any] = {}  # Numbers that the envs report as a game ends. NaN is none.
 
 
 def opening_step(frame: tuple[np.ndarray, ...], memory: Any = None) -> Step:

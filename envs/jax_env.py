@@ -18,7 +18,7 @@ from envs import user_module, user_modules
 from envs.interface import Description, Env, EnvError, Step, whole_game_step
 from envs.names import JAX, MINATAR, plain
 from envs.protocol import NO_LIMIT, RANGES, checked_options
-from envs.spaces import SMALLEST_IMAGE, Spaces
+from envs.spaces import SMALLEST_GRID, Spaces, family_of
 
 LIMIT = "max_episode_steps"
 MINATAR_GAMES = {
@@ -27,7 +27,6 @@ MINATAR_GAMES = {
 }
 MINATAR_OPTIONS = {"sticky_action_prob": 0.1, "use_minimal_action_set": True}
 TYPES = {LIMIT: RANGES[LIMIT] | None, "sticky_action_prob": Annotated[float, Field(ge=0, le=1)]}
-SMALLEST_GRID = 5  # A board of this side or more, with planes, is an image.
 
 
 class Batch(NamedTuple):
@@ -43,7 +42,8 @@ class Dynamics:
     runs of an env, which then share their compiled code.
 
     A `task` is one env, in the form of those in `jax_classic`. Its `step` may also say, after
-    whether the episode has terminated, whether it has ended at all.
+    whether the episode has terminated, whether it has ended at all, and then give a dict of
+    numbers.
     """
 
     def __init__(self, task: Any, time_limit: int | None, smallest_image: int) -> None:
@@ -79,7 +79,8 @@ class Dynamics:
         reward = jnp.where(restart, 0, reward.reshape(-1)).astype(jnp.float32)
         frame = self.spaces.encode(jax.vmap(self._task.observe)(states))
         step = whole_game_step(last, frame, reward, terminated, cut & ~terminated & ~restart)
-        return Batch(states, elapsed, keys[0]), step
+        info = {key: x.reshape(-1).astype(jnp.float32) for key, x in dict(*ended[1:]).items()}
+        return Batch(states, elapsed, keys[0]), step._replace(info=info)
 
 
 class JaxEnv(Env):
@@ -113,9 +114,7 @@ def open_env(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Desc
     name, maker, modules = find(name)
     dynamics, protocol = _opened(name, maker, json.dumps(options, sort_keys=True))
     spec = dynamics.spec
-    family = "toy_text" if dynamics.spaces.tabular else "classic"
-    if spec.has_image:
-        family = "pixels" if min(spec.frame[0].shape[1:]) >= SMALLEST_IMAGE else "grid"
+    family = family_of(spec, dynamics.spaces)
     about = Description(name, family, dict(protocol), spec, dynamics.spaces, modules=tuple(modules))
     return about._replace(on_device=True, code=maker), JaxEnv(dynamics)
 

@@ -39,21 +39,18 @@ class Gymnax:
         return state[0]
 
     def step(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
-        observation, inner, reward, ended, *_ = self._env.step_env(
-            key, state[1], action, self._params
-        )
-        if self.time_limit and hasattr(inner, "time") and not hasattr(self._env, "is_truncated"):
+        env, params = self._env, self._params
+        observation, inner, reward, ended, *_, info = env.step_env(key, state[1], action, params)
+        terminated = ended
+        if self.time_limit and hasattr(inner, "time") and not hasattr(env, "is_truncated"):
             real = False
-            if hasattr(self._env, "is_terminal") and dataclasses.is_dataclass(self._params):
-                endless = dataclasses.replace(self._params, max_steps_in_episode=2**30)  # type: ignore[type-var]
-                real = self._env.is_terminal(inner, endless)
-            return (
-                (observation, inner),
-                reward,
-                ended & ((inner.time < self.time_limit) | real),
-                ended,
-            )
-        return (observation, inner), reward, ended
+            if hasattr(env, "is_terminal") and dataclasses.is_dataclass(params):
+                endless = dataclasses.replace(params, max_steps_in_episode=2**30)  # type: ignore[type-var]
+                real = env.is_terminal(inner, endless)
+            terminated = ended & ((inner.time < self.time_limit) | real)
+        scalars = (key for key, x in info.items() if getattr(x, "size", 0) == 1)
+        numbers = {key: info[key] for key in scalars if key != "discount"}
+        return (observation, inner), reward, terminated, ended, numbers
 
 
 class Pgx:

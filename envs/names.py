@@ -22,6 +22,7 @@ SUITES = {
     "envpool.toy_text": "toy_text",
     "envpool.pgx": "board",
 }
+OTHER = "other"  # The suite of all other tasks, which are known by their spaces alone.
 NO_BOARD_FOR_TWO = ("KuhnPoker-v1", "LeducHoldem-v1", "Play2048-v1", "SparrowMahjong-v1")
 SYSTEM_LIBRARIES = {
     "libEGL|libOpenGL|libGL": "sudo apt-get install libegl1 libopengl0",
@@ -96,4 +97,14 @@ def _tasks() -> dict[str, Task]:
             spellings[bare.removesuffix("Easy")] = task
         elif suite == "football":
             spellings[bare.removeprefix("gfootball/")] = task
-    return {plain(spelling): task for spelling, task in spellings.items()}
+    tasks = {plain(spelling): task for spelling, task in spellings.items()}
+    # The shortest ids come first, as many also exist under a prefix. They take no name away.
+    others = sorted(registry.specs.keys() - ids.keys(), key=lambda each: (len(each), each))
+    newest = {task_id.rpartition("-v")[0]: task_id for task_id in others}
+    for task_id in others:
+        bare = task_id.rpartition("-v")[0]
+        name = bare if newest[bare] == task_id and plain(bare) not in tasks else task_id
+        suite = "minigrid" if registry.specs[task_id][0] == "envpool.minigrid" else OTHER
+        for spelling in (name, task_id):
+            tasks.setdefault(plain(spelling), Task(name, task_id, suite))
+    return tasks

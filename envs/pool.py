@@ -45,11 +45,14 @@ class PoolEnv(Env):
     def __init__(self, task: Task, protocol: dict[str, Any]) -> None:
         self._task, self._options = task, protocol
         native = envpool_spec(task, **protocol)
-        observations, actions = native.observation_space, native.action_space
-        if task.suite == "toy_text" and observations.shape and observations.dtype.kind == "i":
+        self.spaces = self._spaces(native)
+        self.spec: Spec = self.spaces.spec(1, protocol.get("max_episode_steps") or None)
+
+    def _spaces(self, native: Any) -> Spaces:
+        observations = native.observation_space
+        if self._task.suite == "toy_text" and observations.shape and observations.dtype.kind == "i":
             observations = spaces.MultiDiscrete(observations.high + 1)
-        self.spaces = Spaces(observations, actions)
-        self.spec: Spec = self.spaces.spec(1, protocol.get("max_episode_steps"))
+        return Spaces(observations, native.action_space)
 
     def start(self, seeds: list[int], threads: int, render: bool) -> None:
         import envpool

@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 from omegaconf import OmegaConf
+from rich.console import Console
+from rich.progress import Progress
 from scipy import special
 
 import envs
 from jaxcade import RunError, load_run
+from experiments.runs import printable
+from experiments.selection import number
 from jaxcade.collect import video
+from jaxcade.collect.evaluation import means
 from jaxcade.launch.command import short_errors
-from jaxcade.launch.compose import parse_overrides
+from jaxcade.launch.overrides import parse_overrides
 from jaxcade.runs.run import VIDEO_STEPS
 
 
@@ -45,7 +50,13 @@ def play(arguments: argparse.Namespace) -> None:
         video.show(run.screens(**options, most_steps=arguments.steps))
     if arguments.video:
         print(f"Video: {run.video(arguments.video, **options, most_steps=arguments.steps).path}")
-    scores = run.evaluate(arguments.episodes, **options)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Evaluating", total=1)
+        played = run.episodes(
+            arguments.episodes, **options, on_progress=lambda done: bar.update(task, completed=done)
+        )
+    scores = [episode.score for episode in played]
     print(
         f"Whole games of {run.config.env}, {arguments.checkpoint} checkpoint",
         *arguments.overrides,
@@ -56,9 +67,15 @@ def play(arguments: argparse.Namespace) -> None:
         losses, draws, wins = (np.mean(np.sign(scores) == sign) for sign in (-1, 0, 1))
         print(f"Won {wins:.1%}, drew {draws:.1%}, lost {losses:.1%}")
     else:
-        for number, score in enumerate(scores, 1):
-            print(f"Game {number}: {score:,.10g}")
+        for game, score in enumerate(scores, 1):
+            print(f"Game {game}: {score:,.10g}")
+    for name, mean in list(means(played).items())[3:]:  # Those of the env's `info`.
+        print(f"Mean {printable(name)}: {mean:,.4g}")
     print(summarize(scores))
+
+
+def checkpoint(word: str) -> Any:
+    return word if (step := number(word.replace(",", ""))) is None else int(step)
 
 
 def main() -> None:
@@ -67,7 +84,7 @@ def main() -> None:
     add("run_dir")
     add("overrides", nargs="*", metavar="env_options.KEY=VALUE", help="another protocol")
     add("--episodes", type=int, metavar="N", help="games to play; by default as the run did")
-    add("--checkpoint", choices=("last", "best"), default="last")
+    add("--checkpoint", type=checkpoint, default="last", help="last, best, or a kept step")
     add("--greedy", action=argparse.BooleanOptionalAction, help="by default as the run did")
     add("--snapshot", type=int, metavar="N", help="play against this member of the run's league")
     add("--video", type=Path, metavar="FILE", help="record one game as .mp4 or .gif")

@@ -24,7 +24,8 @@ def thinned(rows: list[Row]) -> list[Row]:
     for start, end in itertools.pairwise(ends):
         played = [row for row in rows[start:end] if row["episodes"]]
         episodes = sum(row["episodes"] for row in played)
-        keys = [key for key in OF_EPISODES if all(key in row for row in played)]
+        keys = [key for key in (played or [{}])[0] if key.startswith(OF_EPISODES)]
+        keys = [key for key in keys if all(key in row for row in played)]
         totals = {key: sum(row[key] * row["episodes"] for row in played) for key in keys}
         means = {key: total / episodes for key, total in totals.items() if episodes}
         row = rows[end - 1] | {"episodes": episodes} | means

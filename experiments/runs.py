@@ -1,50 +1,83 @@
 """Lists runs: how each stands, its scores, and the settings that differ between them."""
 
 import argparse
+import os
 import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from jaxcade import RunError, flatten
+from experiments.selection import CONDITION, Facts, chosen, facts_of, natural, require_known
 from jaxcade.launch.command import short_errors
-from jaxcade.runs.folder import (
-    as_typed,
-    find_runs,
-    label,
-    learning_part,
-    read_settings,
-    read_summary,
-)
+from jaxcade.runs.folder import as_typed, find_runs, learning_part, read_settings, read_summary
 
-COLUMNS = "algorithm", "env", "seed", "status", "step", "train", "eval", "settings", "folder"
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+COLUMNS = "name", "algorithm", "env", "seed", "status", "step", "train", "eval", "tags"
 
 
-def listing(folders: list[Path]) -> list[dict[str, str]]:
-    rows, settings = [], []
-    for folder in folders:
-        try:
-            summary, config = read_summary(folder), read_settings(folder)
-            row = {
-                "algorithm": label(summary["algorithm"], summary["variant"]),
-                **{key: str(config[key]) for key in ("env", "seed")},
-                "status": summary["status"],
-                "step": f"{summary['step']:,}/{config['total_steps']:,}",
-                **{key: _score(summary[f"{key}_return"]) for key in ("train", "eval")},
-            }
-        except (RunError, KeyError):
-            row, summary, config = {"status": "damaged"}, {}, {}
-        learning = learning_part(config, summary)
-        others = {"preset": config.get("preset"), "code": summary.get("source", "")[:6]}
-        settings.append({key: as_typed(x) for key, x in flatten(others | learning)})
-        rows.append(dict.fromkeys(COLUMNS, "") | row | {"folder": str(folder)})
-    # Defaults follow the algorithm and the env, so only runs that share those are compared.
+def list_runs(
+    *folders: str | os.PathLike[str],
+    where: str | Iterable[str] = (),
+    sort: str | Iterable[str] = (),
+) -> "DataFrame":
+    """What `jaxcade runs` lists, with a column for each setting that differs."""
+    from pandas import DataFrame
+
+    conditions, keys = ([x] if isinstance(x, str) else list(x) for x in (where, sort))
+    runs = _selected([Path(folder) for folder in folders], conditions, keys)
+    differing = dict.fromkeys(key for own in _differing(runs) for key in own)
+    columns = list(dict.fromkeys([*COLUMNS, "total_steps", *differing, "folder"]))
+    return DataFrame(runs, columns=columns)
+
+
+def _selected(roots: list[Path], conditions: Sequence[str], sort: Sequence[str]) -> list[Facts]:
+    runs = [_read(folder) for folder in find_runs(x.expanduser() for x in roots or [Path("runs")])]
+    keys = [key.strip() for each in sort for key in each.split(",")]
+    require_known((key.lstrip("-") for key in keys), runs)
+    runs = [run for run, wanted in zip(runs, chosen(runs, conditions), strict=True) if wanted]
+    for key in reversed(keys):  # Runs that lack a value come last, in either direction.
+        name = key.lstrip("-")
+        runs.sort(key=lambda run: natural(run.get(name)), reverse=key != name)
+        runs.sort(key=lambda run: run.get(name) is None)
+    return runs
+
+
+def _read(folder: Path) -> Facts:
+    try:
+        summary, config = read_summary(folder), read_settings(folder)
+        learning = ["preset", "code", *dict(flatten(learning_part(config, summary)))]
+        facts = facts_of(summary, config) | {"learning": learning}
+    except (RunError, KeyError):
+        facts = {"status": "damaged", "learning": []}
+    return facts | {"folder": str(folder)}
+
+
+def _differing(runs: list[Facts]) -> list[list[str]]:
+    """Defaults follow the algorithm and the env, so only runs that share those are compared."""
     seen: dict[tuple[str, ...], set[str]] = {}
-    for row, own in zip(rows, settings, strict=True):
-        for key, value in own.items():
-            seen.setdefault((row["algorithm"], row["env"], key), set()).add(value)
-    for row, own in zip(rows, settings, strict=True):
-        differing = [key for key in own if len(seen[row["algorithm"], row["env"], key]) > 1]
-        row["settings"] = " ".join(f"{k}={own[k]}" for k in differing if k not in COLUMNS)
-    return rows
+    for run in runs:
+        for key in run["learning"]:
+            seen.setdefault((run["algorithm"], run["env"], key), set()).add(repr(run[key]))
+    return [
+        [
+            k
+            for k in run["learning"]
+            if len(seen[run["algorithm"], run["env"], k]) > 1 and k not in COLUMNS
+        ]
+        for run in runs
+    ]
+
+
+def _cells(run: Facts, differing: list[str]) -> dict[str, str]:
+    cells: dict[str, Any] = {key: "" if run.get(key) is None else run[key] for key in COLUMNS}
+    if run["status"] != "damaged":
+        cells |= {key: _score(run[key]) for key in ("train", "eval")}
+        cells |= {"step": f"{run['step']:,}/{run['total_steps']:,}", "tags": ",".join(run["tags"])}
+    cells["settings"] = " ".join(f"{key}={as_typed(run[key])}" for key in differing)
+    return {key: printable(str(cell)) for key, cell in (cells | {"folder": run["folder"]}).items()}
 
 
 def _score(score: float | None) -> str:
@@ -53,12 +86,24 @@ def _score(score: float | None) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="jaxcade runs", description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, metavar="FOLDER", help="by default runs")
+    add = parser.add_argument
+    add("words", nargs="*", metavar="FOLDER|CONDITION", help="by default runs; env=Pong, 'eval>10'")
+    add("--where", action="append", default=[], metavar="CONDITION", help="the same as a bare one")
+    add("--sort", action="append", default=[], metavar="KEY", help="a column or a setting")
+    add("--reverse", "-r", action="store_true", help="from the highest down")
+    arguments = parser.parse_intermixed_args()
+    conditions = [w for w in arguments.words if CONDITION.fullmatch(w) and not Path(w).is_dir()]
+    roots = [Path(word) for word in arguments.words if word not in conditions]
+    keys = [
+        key for each in arguments.sort or ["created"] * arguments.reverse for key in each.split(",")
+    ]
     with short_errors():
-        roots = [folder.expanduser() for folder in parser.parse_args().folders or [Path("runs")]]
-        if not (rows := listing(find_runs(roots))):
-            sys.exit("These folders hold no runs.")
-        table = [COLUMNS, *([printable(row[key]) for key in COLUMNS] for row in rows)]
+        conditions += arguments.where
+        if not (runs := _selected(roots, conditions, ["-" * arguments.reverse + k for k in keys])):
+            sys.exit(f"These folders hold no runs{' that meet the conditions' * bool(conditions)}.")
+        rows = list(map(_cells, runs, _differing(runs)))
+        shown = [key for key in rows[0] if key not in ("name", "tags") or any(r[key] for r in rows)]
+        table = [shown, *([row[key] for key in shown] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         for cells in table:
             print("  ".join(map(str.ljust, cells, widths)).rstrip())

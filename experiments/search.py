@@ -16,11 +16,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import filelock
 import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep
-from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 import envs
@@ -29,13 +26,14 @@ from experiments.evaluate import summarize
 from jaxcade.config import learning_settings, operational_keys
 from jaxcade.launch.algorithms import name_of
 from jaxcade.launch.command import short_errors
-from jaxcade.launch.compose import unreadable_override
+from jaxcade.launch.overrides import parse, values_of
 from jaxcade.launch.recipes import Recipes
 from jaxcade.launch.signals import StopRequest
 from jaxcade.launch.together import train_all
 from jaxcade.runs.files import write_text
 from jaxcade.runs.folder import as_typed
 from jaxcade.runs.identity import identify
+from jaxcade.runs.lock import Busy, locked
 
 TUNING_SEEDS_FROM = 100  # So that the seeds from 0, which are reported, play no part in choosing.
 
@@ -51,11 +49,7 @@ class Search:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._optuna, self._algorithm, self._seeds = optuna, algorithm, seeds
         self._fixed, self._space = list[str](), dict[str, Any]()
-        try:
-            parsed = OverridesParser.create().parse_overrides(overrides)
-        except HydraException as error:
-            raise RunError(unreadable_override(error)) from None
-        for override in parsed:
+        for override in parse(overrides):
             if override.key_or_group == "seed" or (
                 override.key_or_group == "env" and override.is_sweep_override()
             ):
@@ -89,8 +83,7 @@ class Search:
     def _distribution(self, key: str, override: Any) -> Any:
         kinds, sweep = self._optuna.distributions, override.value()
         if not isinstance(sweep, IntervalSweep):
-            values = [getattr(x, "text", x) for x in override.sweep_iterator()]
-            return kinds.CategoricalDistribution([json.dumps(x) for x in values])
+            return kinds.CategoricalDistribution([json.dumps(x) for x in values_of(override)])
         ends = [
             getattr(load_config(self._algorithm, *self._fixed, f"{key}={x}"), key, x)
             for x in (sweep.start, sweep.end)
@@ -217,9 +210,9 @@ def main() -> None:
     with short_errors():
         search = Search(arguments.algorithm, arguments.overrides, arguments.seeds)
         try:
-            with filelock.FileLock(search.folder / ".lock", blocking=False):
+            with locked(search.folder):
                 trial = search.run(arguments.trials, arguments.batch)
-        except filelock.Timeout:
+        except Busy:
             raise RunError(f"Another process is running the search in {search.folder}.") from None
         best, path = search.settings(trial), search.folder / "best.yaml"
         write_text(path, search.preset(best))

@@ -27,7 +27,8 @@ from jaxcade.config import RunConfig, flatten, to_dict
 from jaxcade.launch import workers
 from jaxcade.launch.algorithms import algorithm_of, as_algorithm, find_algorithm
 from jaxcade.launch.command import explained, short_errors
-from jaxcade.launch.compose import compose, unreadable_override
+from jaxcade.launch.compose import compose
+from jaxcade.launch.overrides import as_text, quoted, unreadable_override
 from jaxcade.launch.recipes import CONF
 from jaxcade.launch.signals import StopRequest
 from jaxcade.launch.sweep import NoteFiles, Start
@@ -71,10 +72,11 @@ def launch(algorithm: ModuleType, program: str) -> None:
     # Hydra's own `--cfg job` would show the settings before family and preset are applied.
     job = functools.partial(_job, start, flags.cfg == "job")
     left_out = (*(f"sweep={name}" for name in sweeps), *["--resolve"] * (flags.cfg == "job"))
+    in_sweep = bool(flags.multirun or sweeps)
     sys.argv[1:] = [
-        *(["--multirun"] if flags.multirun or sweeps else []),
+        *(["--multirun"] if in_sweep else []),
         *(["--cfg", flags.cfg] if flags.cfg not in (None, "job") else []),
-        *(_for_hydra(word) for word in rest if word not in left_out),
+        *(_for_hydra(as_text(word, in_sweep)) for word in rest if word not in left_out),
     ]
     defaults = {"defaults": ["program", "_self_", *[{"sweep": "chosen"}] * bool(sweeps)]}
     # Every setting starts out missing, so what Hydra composes is exactly what the user gave.
@@ -169,5 +171,5 @@ def _continuation(run: Run, config: RunConfig) -> str:
     spent = {"resume", run.summary["reason"], *(["run_dir"] if config.run_dir else [])}
     words = [word for word in sys.orig_argv if word.lstrip("+").partition("=")[0] not in spent]
     if config.run_dir:
-        words.append("run_dir='{}'".format(str(run.folder).replace("'", r"\'")))
+        words.append(f"run_dir={quoted(run.folder)}")
     return shlex.join(words)

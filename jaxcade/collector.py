@@ -1,6 +1,7 @@
 """Plays a policy in a batch of envs. Only the newest frame goes to the device each step."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any, NamedTuple, Self, cast
 
@@ -13,7 +14,17 @@ import envs
 from jaxcade import RunError
 from envs.pool import PoolEnv
 from envs.versus import Versus
-from jaxcade.collect.partial_rollout import Act, Outcomes, PartialRollout, blank, choose, finish
+from jaxcade.collect.partial_rollout import (
+    Act,
+    Outcomes,
+    PartialRollout,
+    blank,
+    choose,
+    choose_packed,
+    finish,
+    finish_packed,
+    packed,
+)
 from jaxcade.compilation import compiled, prepare_compiler, uncached
 from jaxcade.config import RunConfig
 from jaxcade.distributed.machine import cores
@@ -36,6 +47,13 @@ class Episode(NamedTuple):
     length: int
     opponent: int = 0  # Its number in the lineup, if there was one.
     truncated: bool = False  # It hit the time limit.
+    info: Mapping[str, float] = {}  # The numbers in the env's last `info`.
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        """By the names that their metrics have after `episode_` or `eval_`."""
+        own = {"return": self.score, "length": self.length, "truncated": self.truncated}
+        return own | {"info_" * (key in (*own, "step")) + key: x for key, x in self.info.items()}
 
 
 Game = Episode  # The name that algorithm files import.
@@ -105,6 +123,9 @@ class Collector:
         self._stream = per_job(config.seed, lambda seed: np.array([seed, stream], np.uint32))
         self._rivals: Rivals | None = None
         self._partial: PartialRollout | None = None
+        self._packet: Array | None = None  # The newest frame, on the device.
+        self._next_action: Array | None = None
+        self._acts_ahead = config.act_ahead and not evaluation
         # The length and score of each env's episode so far. Several jobs' envs lie side by side.
         self._totals = np.zeros((2, side_by_side(self._seeds).size))
         self._scan: Callable[..., Any] | None = None
@@ -148,8 +169,9 @@ class Collector:
             part = self._resumed(part) if self._saved else part
         play = self._play_compiled if self._scan else self._play_on_host
         play = self._play_on_device if self._dynamics else play
-        self._partial, rollout, outcomes = play(policy, part, on_step)
-        return Played(rollout, self._ended(Outcomes(*outcomes.swapaxes(0, 1)), start), version)
+        self._partial, rollout, outcomes, infos = play(policy, part, on_step)
+        episodes = self._ended(Outcomes(*outcomes.swapaxes(0, 1)), infos, start)
+        return Played(rollout, episodes, version)
 
     def env_state(self, job: int = 0) -> Any:
         """What must outlive the process, as a list with an entry for each env, or None.
@@ -173,47 +195,60 @@ class Collector:
         return part
 
     def _require_actions(self, shape: tuple[int, ...]) -> None:
-        expected = (len(self._own), self.spec.actions)[: 1 + self.spec.continuous]
-        if shape != expected:
+        spec, count = self.spec, len(self._own)
+        expected = (count, spec.actions) if spec.continuous else (count,)
+        if shape != expected and (not spec.factors or shape != (count, len(spec.factors))):
             raise RunError(f"`act` gives actions of the shape {shape}. It must give {expected}.")
 
     def _play_on_host(self, policy: Model, part: PartialRollout, on_step: OnStep) -> Any:
-        config, last, steps = self._config, self._last, []
-        for _ in range(self._steps):
-            part, action = choose(
-                config, self._act, self._greedy, policy, part, last.frame, last.first
-            )
+        config, last, steps, infos = self._config, self._last, [], []
+        choose = functools.partial(choose_packed, config, self._act, self._greedy, policy)
+        for row in range(self._steps):
+            action, self._next_action = self._next_action, None
+            if action is None:
+                fresh = row or self._packet is None
+                part, action = choose(part, self._packed(last) if fresh else self._packet)
             last = self.env.step(np.asarray(action))
             steps.append(_outcome(last) + ((self._rivals.numbers.copy(),) if self._rivals else ()))
+            infos.append(last.info)
             self.step += config.num_envs
             on_step()
         outcomes, self._last = np.array(steps, np.float32), last
-        return *finish(config, part, last.frame, last.first, outcomes), outcomes
+        part, rollout, self._packet = finish_packed(config, part, self._packed(last, outcomes))
+        if self._acts_ahead:  # It is queued before the update, so the envs step while that runs.
+            part, self._next_action = choose(part, self._packet)
+        return part, rollout, outcomes, infos
+
+    def _packed(self, step: envs.Step, *more: np.ndarray) -> np.ndarray:
+        pairs = zip(step.frame, self.spec.frame, strict=True)
+        return packed([x.astype(part.dtype, copy=False) for x, part in pairs], step.first, *more)
 
     def _play_compiled(self, policy: Model, part: PartialRollout, on_step: OnStep) -> Any:
         assert self._scan
         # The code names this very pool, so no later run could use it.
         with uncached() if self._partial is None else nullcontext():
-            self._handle, self._last, part, rollout, outcomes = self._scan(
+            self._handle, self._last, part, rollout, outcomes, _ = self._scan(
                 self._config, policy, part, self._handle, self._last
             )
         outcomes = np.asarray(outcomes)  # Waits, so that the pool outlives the call.
         cast(PoolEnv, self.env).spaces.check(np.asarray(rollout.action))
         self.step += self._config.rollout_size
         on_step()
-        return part, rollout, outcomes
+        return part, rollout, outcomes, [{}] * self._steps
 
     def _play_on_device(self, policy: Model, part: PartialRollout, on_step: OnStep) -> Any:
         """`on_step` comes first, so that a stop leaves the envs where the learner is."""
         on_step()
         how = {"act": self._act, "advance": self._dynamics.advance, "greedy": self._greedy}  # type: ignore[union-attr]
-        self._handle, self._last, part, rollout, outcomes = _scan_on_device(
+        self._handle, self._last, part, rollout, outcomes, info = _scan_on_device(
             self._config, policy, part, self._handle, self._last, **how
         )
         self.step += self._steps * self._config.num_envs
-        return part, rollout, side_by_side(outcomes)
+        columns = {key: side_by_side(column) for key, column in info.items()}
+        infos = [{key: x[row] for key, x in columns.items()} for row in range(self._steps)]
+        return part, rollout, side_by_side(outcomes), infos
 
-    def _ended(self, outcomes: Outcomes, start: int) -> list[Episode]:
+    def _ended(self, outcomes: Outcomes, infos: list[Any], start: int) -> list[Episode]:
         totals = self._totals + np.stack([outcomes.valid, outcomes.score], 1).cumsum(0, float)
         counted, episodes = np.zeros(self._totals.shape), []
         for row, env in np.argwhere(outcomes.game_over).tolist():
@@ -222,7 +257,9 @@ class Collector:
             step = start + (row + 1) * self._config.num_envs
             opponent = int(outcomes.opponent[row, env]) if self._rivals else 0
             cut = bool(outcomes.truncated[row, env])
-            episodes.append(Episode(step, self._own.start + env, score, int(length), opponent, cut))
+            info = {key: float(x[env]) for key, x in infos[row].items() if np.isfinite(x[env])}
+            own = self._own.start + env
+            episodes.append(Episode(step, own, score, int(length), opponent, cut, info))
         self._totals = totals[-1] - counted
         return episodes
 
@@ -236,8 +273,8 @@ class Collector:
 
 def scans(config: RunConfig) -> bool:
     """By default where it is known to pay: on a CPU, for envs that cost less than Python."""
-    if config.xla_rollout is not None:
-        return config.xla_rollout
+    if config.xla_rollout is not None or config.act_ahead:
+        return bool(config.xla_rollout)
     env = envs.describe(config.env, config.env_options)
     return env.traceable and env.family in envs.CHEAP and jax.default_backend() == "cpu"
 
@@ -259,16 +296,16 @@ def _scan(
 ) -> tuple[Any, ...]:
     """The host's loop as one `lax.scan`, through EnvPool's XLA interface or a JAX env."""
 
-    def step(carry: tuple[Any, ...], row: Array) -> tuple[tuple[Any, ...], Array]:
+    def step(carry: tuple[Any, ...], row: Array) -> tuple[tuple[Any, ...], Any]:
         handle, last, part = carry
         part = part._replace(row=row)  # Known to be the same in all jobs, which spares a scatter.
         part, action = choose(config, act, greedy, policy, part, last.frame, last.first)
         handle, last = advance(handle, last, action)
-        return (handle, last, part), jnp.array(_outcome(last), jnp.float32)
+        return (handle, last, part), (jnp.array(_outcome(last), jnp.float32), last.info)
 
     rows = jnp.arange(len(part.chosen[0]))
-    (handle, last, part), outcomes = jax.lax.scan(step, (handle, last, part), rows)
-    return handle, last, *finish(config, part, last.frame, last.first, outcomes), outcomes
+    (handle, last, part), (outcomes, info) = jax.lax.scan(step, (handle, last, part), rows)
+    return handle, last, *finish(config, part, last.frame, last.first, outcomes), outcomes, info
 
 
 _scan_on_device = compiled(static=("act", "advance", "greedy"), donate=("part",))(_scan)

@@ -1,29 +1,58 @@
 """The settings that every algorithm has, and the checking of any algorithm's settings."""
 
+import copy
 import dataclasses
 import difflib
 import functools
 import hashlib
 import json
+import operator
+import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    TypeAdapter,
+    ValidationError,
+)
 
 from jaxcade import RunError, flatten
 from jaxcade.distributed.stacked import Stacked
 from networks.torsos import HIDDEN, HIDDEN_OF_OWN, ActivationName, TorsoName
 
-Count = Annotated[int, Field(ge=1, le=2 * 10**9)]  # Steps are counted in 32 bits on the device.
-Natural = Annotated[int, Field(ge=0, le=2**32 - 1)]
-Positive = Annotated[float, Field(gt=0)]
-Weight = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Rate = Annotated[float, Field(gt=0, le=1)]
+
+def _no_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("this takes a number")
+    return value
+
+
+NUMBER = BeforeValidator(_no_switch)
+Count = Annotated[int, Field(ge=1, le=2 * 10**9), NUMBER]  # The device counts steps in 32 bits.
+Natural = Annotated[int, Field(ge=0, le=2**32 - 1), NUMBER]
+Positive = Annotated[float, Field(gt=0), NUMBER]
+Weight = Annotated[float, Field(ge=0), NUMBER]
+Fraction = Annotated[float, Field(ge=0, le=1), NUMBER]
+Rate = Annotated[float, Field(gt=0, le=1), NUMBER]
 Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
+
+SUFFIXES = {"k": 10**3, "m": 10**6, "b": 10**9}
+# What other libraries call some settings.
+OTHER_NAMES = {
+    **{"lr": "learning_rate", "n_envs": "num_envs", "num_steps": "rollout_steps", "env_id": "env"},
+    **{"ent_coef": "entropy_weight", "vf_coef": "value_weight", "batch_size": "minibatch_size"},
+    **{"n_steps": "rollout_steps", "buffer_size": "replay_capacity", "discount": "gamma"},
+}
 
 
 def operational(default: Any = dataclasses.MISSING, **kwargs: Any) -> Any:
@@ -42,6 +71,7 @@ class Evaluation:
 @dataclass(frozen=True)
 class Checkpoint:
     every_seconds: Weight = 120.0
+    keep_every_steps: Natural = 0  # Also keep the policy at multiples of this step; 0 keeps none.
 
 
 @dataclass(frozen=True)
@@ -80,10 +110,14 @@ class RunConfig:
         extra="forbid", allow_inf_nan=False, revalidate_instances="always"
     )
     recipes: ClassVar[str] = ""  # conf/<recipes>.yaml and conf/presets/<recipes>/ serve a copy too.
-    action_spaces: ClassVar[tuple[str, ...]] = ("discrete", "masked", "continuous")
+    # One that is not "factored" takes several choices as one, among all their combinations.
+    action_spaces: ClassVar[tuple[str, ...]] = ("discrete", "masked", "continuous", "unbounded")
     needs_two_players: ClassVar[bool] = False
+    # Fields of a state that describe the rows of its `history`, and begin anew whenever that does.
+    beside_history: ClassVar[tuple[str, ...]] = ("priorities", "drawable", "waiting")
+    extended_at: ClassVar[int] = 0  # In a run that has been extended, the step of that.
 
-    env: Text = "SpaceInvaders"  # An EnvPool game, gymnasium:ID or gymnasium:module:ID.
+    env: Text = "SpaceInvaders"  # An EnvPool task, gymnasium:[module:]ID, jax:... or minatar:...
     env_options: dict[str, Any] = field(default_factory=dict, hash=False)  # The env's protocol.
     preset: Text | None = operational(None)  # A named set of settings.
     seed: Natural = 0
@@ -92,7 +126,8 @@ class RunConfig:
     rollout_steps: Count = 128  # Steps of each env between two rounds of learning.
     env_groups: Count = 1  # Groups of envs, so that one is emulated while another is in inference.
     collectors: Natural = 0  # Ray actors that share the envs; 0 plays them in this process.
-    overlap: Natural | None = None  # Rollouts played ahead of learning; null: 1 if collectors.
+    overlap: NonNegativeInt | None = None  # Rollouts played ahead; null: 1 with collectors.
+    act_ahead: bool = False  # Choose a rollout's first action before the update that precedes it.
     gamma: Fraction = 0.99  # The discount.
     init_from: Text | None = None  # A run folder whose last weights this run starts from.
 
@@ -108,6 +143,8 @@ class RunConfig:
     normalize_observations: bool = False  # By their running mean and deviation.
     dtype: Literal["float32", "bfloat16"] = "float32"  # To compute in; parameters stay float32.
 
+    name: Text | None = operational(None)  # A label for lists, reports and W&B.
+    tags: Texts = operational(())  # More labels, as in tags=[paper,ablation].
     stop_step: Count | None = operational(None)  # Stop here, resumably.
     stop_return: float | None = operational(None)  # Stop once 20 games or an evaluation reach it.
     runs_root: Text = operational("runs")
@@ -240,10 +277,32 @@ def require_divisible(config: RunConfig, size: int, what: str, key: str) -> None
 
 def build(config_type: type[ConfigT], settings: Mapping[str, Any]) -> ConfigT:
     """A config from plain values, converted to the declared types and held to their ranges."""
+    adapter = _adapter(cast(Any, config_type))
     try:
-        return _adapter(cast(Any, config_type)).validate_python(settings)
+        return adapter.validate_python(settings)
     except ValidationError as error:
-        raise RunError("\n".join(_explain(config_type, item) for item in error.errors())) from None
+        problems, meant = error.errors(), copy.deepcopy(settings)
+    for problem in problems:
+        with suppress(LookupError, TypeError):
+            *groups, key = problem["loc"]
+            functools.reduce(operator.getitem, groups, cast(Any, meant))[key] = _respelled(
+                problem["input"]
+            )
+    try:
+        return adapter.validate_python(meant)
+    except ValidationError as error:
+        left = {problem["loc"] for problem in error.errors()}
+        problems = [problem for problem in problems if problem["loc"] in left] or error.errors()
+        raise RunError("\n".join(_explain(config_type, item) for item in problems)) from None
+
+
+def _respelled(value: Any) -> Any:
+    """What a refused word may mean, such as 1M, None or MUON."""
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"(\d+\.?\d*)([kmb])", word := value.lower()):
+        return float(Decimal(match[1]) * SUFFIXES[match[2]])
+    return None if word in ("none", "null") else word
 
 
 @functools.cache
@@ -258,6 +317,7 @@ def _explain(config_type: type[RunConfig], problem: Mapping[str, Any]) -> str:
     if problem["type"] != "unexpected_keyword_argument":
         return f"{key}={problem['input']}: {problem['msg'].removeprefix('Value error, ')}."
     typed = next(flatten({key: problem["input"]}), (key,))[0]
-    near = difflib.get_close_matches(typed, dict(flatten(to_dict(config_type()))), 1, cutoff=0.7)
+    known = dict(flatten(to_dict(config_type())))
+    near = difflib.get_close_matches(OTHER_NAMES.get(typed, typed), known, 1, cutoff=0.7)
     hint = f"Did you mean {near[0]}?" if near else f"See --help, or try env_options.{typed}."
     return f"Unknown setting {typed}. {hint}"

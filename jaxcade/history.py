@@ -38,7 +38,9 @@ def make_history(spec: Spec, rows: int, num_envs: int, example: Any) -> History:
     return History(frames, zeros(jnp.int32(0)), jax.tree.map(zeros, example), jnp.int32(0))
 
 
-def example_action(spec: Spec) -> Array:
+def example_action(spec: Spec, factored: bool = False) -> Array:
+    if factored and spec.factors:
+        return jnp.zeros(len(spec.factors), jnp.int32)
     return jnp.zeros(spec.actions) if spec.continuous else jnp.int32(0)
 
 
@@ -55,7 +57,9 @@ def append(history: History, rollout: Rollout, data: Any) -> History:
 
 def announce_size(what: str, spec: Spec, key: str, value: int, steps_each: int = 1) -> None:
     """Prints the size of a history of `value * steps_each` steps, or refuses one too large."""
-    each = steps_each * (spec.frame_bytes + BYTES_BESIDE_A_FRAME + 4 * spec.actions)
+    each = steps_each * (
+        spec.frame_bytes + BYTES_BESIDE_A_FRAME + 4 * (sum(spec.factors) or spec.actions)
+    )
     room = int(SHARE_OF_FREE_MEMORY * free_memory())
     if value * each > room:
         fitting = int(float(f"{0.95 * room // each:.2g}"))

@@ -20,6 +20,7 @@ from jaxcade.distributed.machine import free_memory, in_bytes
 from jaxcade.normalize import Moments, add_samples, no_moments, normalize_part
 from jaxcade.rollout import Observation, Recalled, Rollout
 from networks import dataflow
+from networks.distributions import ILLEGAL, legal_actions
 from networks.lstm import Past
 from networks.own_torso import OwnTorso, TorsoError
 from networks.structure import split
@@ -54,6 +55,7 @@ class Model:
     memory_shape: tuple[int, ...] | None = field(default=None, metadata={"static": True})
     key: Array | None = None  # For Dropout. Each gradient step renews it.
     training: TrainingPass | None = field(default=None, metadata={"static": True})
+    factors: tuple[int, ...] = field(default=(), metadata={"static": True})  # Of the env's actions.
 
     def __call__(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
         """`observation` is a tuple of batches, one for each part. One array may come bare, and
@@ -72,6 +74,14 @@ class Model:
         if seen:
             seen.params = self.structure.with_statistics_of(network, seen.params)
         return jax.tree.map(lambda x: x[0], result) if single else result
+
+    def legal_only(self, observation: Observation, values: Array) -> Array:
+        """`values` [batch, actions], with `ILLEGAL` for those that the env's mask forbids."""
+        if not self.frame or self.frame[-1].dtype != "bool":
+            return values
+        return jnp.where(
+            legal_actions(observation[-1], values.shape[1], self.factors), values, ILLEGAL
+        )
 
     def with_params(self, params: Any) -> Self:
         """Such as a target network. It is in inference mode, even inside a loss."""
@@ -135,6 +145,7 @@ def make_model(config: RunConfig, spec: Spec, network: nnx.Module) -> Model:
         frame=spec.frame,
         memory_shape=getattr(network, "memory_shape", None),
         key=key,
+        factors=spec.factors,
     )
     _made[_layout(params)] = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), model)
     return model

@@ -13,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxcade import RunError
 from envs.spaces import SMALLEST_IMAGE
+from jaxcade.distributed import parts
 from jaxcade.distributed.devices import AXIS
 from jaxcade.model import Model, hidden_weights
 from jaxcade.normalize import masked_mean
@@ -212,7 +213,7 @@ def run_epochs(
     shuffle = jax.vmap(lambda key: permutation(key, samples))
     order = shuffle(jax.random.split(key, epochs)).reshape(-1, minibatch_size)
     if stop is None:
-        carry, metrics = jax.lax.scan(step, carry, order)
+        carry, metrics = parts.scan(step, carry, order)
         return carry, jax.tree.map(lambda x: x.mean(0), metrics)
 
     def one_more(loop: tuple[Any, ...]) -> tuple[Any, ...]:

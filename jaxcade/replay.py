@@ -51,6 +51,8 @@ class ReplayConfig(RunConfig):
 
     def updates_after(self, step: int) -> range:
         """The numbers of the updates that the rollout starting at `step` pays for."""
+        if self.extended_at and not self.updates_by(step - self.extended_at):
+            return range(0)  # A finished run has dropped its replay, which now fills again.
         return range(self.updates_by(step), self.updates_by(step + self.rollout_size))
 
 

@@ -31,6 +31,7 @@ class Rivals:
         self._config, self._act, self._envs = config, act, np.array(envs)
         self._rng, self._models = np.random.default_rng(seed), dict[int, Model]()
         self._memories: dict[tuple[int, ...], np.ndarray] = {}  # By shape: agents may differ.
+        self._seen: list[np.ndarray] = []
         self.numbers = np.full(len(envs), ITSELF)  # Of each env's opponent.
 
     def assign(self, policy: Model, lineup: Lineup) -> None:
@@ -43,12 +44,15 @@ class Rivals:
 
     def __call__(self, envs: np.ndarray, frame: Frame, opening: np.ndarray) -> np.ndarray:
         self.numbers[envs[opening]] = self._next[envs[opening]]
-        numbers, answers = self.numbers[envs], []
+        numbers, answers, stacks = self.numbers[envs], [], self._stacked(envs, frame, opening)
         for number in np.unique(numbers):
             rows, model = np.flatnonzero(numbers == number), self._models[number]
             # Few sizes of batch make few compilations.
             padded = np.resize(rows, max(SMALLEST_BATCH, 1 << (len(rows) - 1).bit_length()))
-            seen: Any = tuple(part[padded] for part in frame)
+            seen: Any = tuple(
+                part[padded, -model.stack :].reshape(len(padded), -1, *part.shape[3:])
+                for part in stacks
+            )
             if shape := model.memory_shape:
                 seen = Recalled(seen, Past(self._memories[shape][envs[padded]], opening[padded]))
             seed = self._rng.integers(2**32, dtype=np.uint32)
@@ -60,6 +64,17 @@ class Rivals:
             if shape:
                 self._memories[shape][envs[rows]] = np.asarray(memory[0])[: len(rows)]
         return actions
+
+    def _stacked(self, envs: np.ndarray, frame: Frame, opening: np.ndarray) -> list[np.ndarray]:
+        """[envs, stack, ...] of each part: what the other seat has seen on its last turns."""
+        stack = self._models[ITSELF].stack
+        self._seen = self._seen or [
+            np.zeros((len(self._envs), stack, *part.shape[1:]), part.dtype) for part in frame
+        ]
+        for seen, part in zip(self._seen, frame, strict=True):
+            seen[envs] = np.concatenate([seen[envs, 1:], part[:, None]], axis=1)
+            seen[envs[opening]] = part[opening, None]
+        return [seen[envs] for seen in self._seen]
 
 
 @compiled(static=("act", "greedy"))

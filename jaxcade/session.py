@@ -14,9 +14,10 @@ import envs
 from jaxcade import RunError
 from jaxcade.collect.groups import require_rollout_fits
 from jaxcade.collect.partial_rollout import Act
-from jaxcade.compilation import prepare_compiler
+from jaxcade.compilation import forget_compiled, prepare_compiler
 from jaxcade.config import RunConfig, build, learning_settings, to_dict
 from jaxcade.distributed import devices
+from jaxcade.distributed.accelerator import describe_device
 from jaxcade.distributed.jobs import JobsTraining
 from jaxcade.distributed.processes import NothingToTrain, SecondaryTraining
 from jaxcade.distributed.stacked import Stacked
@@ -31,7 +32,7 @@ from jaxcade.runs.earlier import Request
 from jaxcade.runs.folder import unwritable
 from jaxcade.runs.identity import Identity, identify
 from jaxcade.runs.source import remember_imports
-from jaxcade.runs.trust import require_own
+from jaxcade.runs.trust import require_own_settings
 from jaxcade.training import Training
 
 Function = Callable[..., Any]
@@ -71,6 +72,7 @@ def _open_training(
         _require_used(kind, home, loss)
     if not isinstance(given.seed, Stacked):  # Before `StopRequest`, as JAX takes SIGTERM here.
         devices.connect(config := complete(given, kind))
+    describe_device()  # It refuses a GPU that has failed, before any folder is made.
     prepare_compiler()
     with StopRequest() as request, suppress(NothingToTrain):
         code = functools.partial(_identify, loss=loss, loop=loop, act=act)
@@ -113,9 +115,14 @@ def _open_run(
             identity = identify(config)
             claimed = stack.enter_context(claim(Request(config, identity, loss)))
             if claimed.settings != learning_settings(config):
-                require_own(claimed.settings["network"].rpartition(":")[0], claimed.folder)
+                require_own_settings(claimed.settings, claimed.folder)
                 config = stack.enter_context(_keeping(claimed.settings, given, config))
                 identity = identify(config)
+            if extensions := claimed.summary["extensions"]:
+                stack.callback(vars(given).pop, "extended_at")
+                vars(given)["extended_at"] = extensions[-1]["step"]
+                if jax.process_count() > 1:
+                    raise RunError("An extended run trains in one process. Leave distributed out.")
             devices.gather(claimed.settings)
             training = Training(config, act, claimed, identity, request, clock)
             with training.resources:
@@ -153,7 +160,7 @@ def _identify(config: RunConfig, loss: Function | None, loop: Function, act: Act
         Start.current.require_same(identity.files)
     now = {file.path: file.digest for file in identity.files.values()}
     if identity.is_live or any(_compiled_from.get(path, x) != x for path, x in now.items()):
-        jax.clear_caches()  # Compiled code holds the values that it read when it was traced.
+        forget_compiled()  # Compiled code holds the values that it read when it was traced.
     _compiled_from.update(now)
     return identity
 

@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 
 import envs
 from jaxcade import RunError
@@ -16,7 +15,8 @@ from jaxcade.collect.groups import EnvGroups, LocalGroups
 from jaxcade.collect.partial_rollout import Act
 from jaxcade.collector import Episode
 from jaxcade.config import RunConfig
-from jaxcade.distributed import devices
+from jaxcade.distributed import devices, memory
+from jaxcade.distributed.accelerator import describe_device
 from jaxcade.distributed.processes import NothingToTrain, all_go_on
 from jaxcade.distributed.ray_actors import RayGroups
 from jaxcade.launch.signals import Interrupted, StopRequest
@@ -26,7 +26,15 @@ from jaxcade.logs.run_log import RunLog
 from jaxcade.model import Model
 from jaxcade.rivals import Lineup
 from jaxcade.rollout import Rollout
-from jaxcade.runs.checkpoints import Checkpoints, NonFiniteError, fields_of, policy_of, with_fields
+from jaxcade.runs import archive
+from jaxcade.runs.checkpoints import (
+    Checkpoints,
+    NonFiniteError,
+    agent_of,
+    fields_of,
+    policy_of,
+    with_fields,
+)
 from jaxcade.runs.claim import Claim
 from jaxcade.runs.folder import label, unwritable
 from jaxcade.runs.identity import Identity
@@ -54,14 +62,16 @@ class Training:
     ) -> None:
         self.run, self.resources = Run(claim.folder, lambda: config, act), ExitStack()
         self._config, self._act, self._claim, self._identity = config, act, claim, identity
-        self._request, self._clock, self._checkpoints = request, clock, Checkpoints(claim.folder)
+        self._request, self._clock, self._checkpoints = (
+            request,
+            clock,
+            Checkpoints(claim.folder, config),
+        )
         self._mesh, self._alone = devices.mesh(config), jax.process_count() == 1
         self._env = envs.describe(config.env, config.env_options)
         self.checkpoint_step: int = claim.summary["checkpoint_step"]  # As it was claimed.
         self._activity, self._unsaved = "compiling", False
-        self._evaluated: tuple[int, Model] | None = (
-            None  # A step and policy whose score is awaited.
-        )
+        self._evaluated: tuple[int, Any] | None = None  # A step and agent that await their score.
         self._scores_show_skill = not config.needs_two_players  # A league's stay near a draw.
         self.games = list[Episode]()  # The episodes that ended in the rollout not yet recorded.
 
@@ -76,9 +86,13 @@ class Training:
         if self.stands():
             raise NothingToTrain
         say(f"Training {label(*self._identity[:2])} on {config.env} in {self.run.folder}")
+        for remark in (describe_device(), *self._env.remarks):
+            say(remark)
         self.resources.enter_context(Progress(self.status, f"{config.env}, seed {config.seed}"))
         spec, key = self._env.spec, jax.random.PRNGKey(config.seed)
         state, saved = self.load(lambda: init(config, spec, key))
+        if jax.default_backend() != "cpu":  # A CPU takes a batch in pieces.
+            say(memory.announce(config, spec, state, policy_of(state)))
         step, env_state = (saved["step"], saved["env"]) if saved else (0, None)
         groups: EnvGroups
         if config.collectors:
@@ -113,7 +127,10 @@ class Training:
         self._state, self._groups, self._evaluator, self._own = state, groups, evaluator, own
         exact = self._env.on_device and not self._config.lag  # Else a resume cuts episodes short.
         self.log = RunLog(self._config, self._claim, self._identity, self._clock, saved, exact)
-        self._saved_at = self._clock.seconds
+        self._saved_at, self._kept_at = (
+            self._clock.seconds,
+            max(self._checkpoints.kept(), default=0),
+        )
 
     def unfinished(self) -> bool:
         """Also evaluates and logs, if that is due."""
@@ -124,6 +141,9 @@ class Training:
         last = self._stop_reason() and not self._evaluation_suffices()
         if config.eval.episodes and (due or last) and log.eval_step < step:
             self._evaluate()
+        if (every := config.checkpoint.keep_every_steps) and step // every > self._kept_at // every:
+            self._checkpoints.keep(agent_of(self._own(self._state)), step)
+            self._kept_at = step
         every = config.log.every_steps
         if step // every > log.metrics.step // every or log.unlogged:
             self._write_row()
@@ -207,18 +227,18 @@ class Training:
 
     def _evaluate(self) -> None:
         """On Ray it runs beside training, which only waits for the last one."""
-        policy = self._own(policy_of(self._state))
+        agent = agent_of(self._own(self._state))
         self.log.metrics.fetch()
         with self._evaluating():
-            self._evaluator.start(policy, self._heed_signals)
-        self._evaluated = self.step, jax.tree.map(np.array, policy)
+            self._evaluator.start(agent["policy"], self._heed_signals)
+        self._evaluated = self.step, jax.tree.map(archive.plain, agent)
         self._take_evaluation()
 
     def _take_evaluation(self) -> None:
         if self._evaluated and (self._evaluator.done() or self._stop_reason()):
-            (step, policy), self._evaluated = self._evaluated, None
+            (step, agent), self._evaluated = self._evaluated, None
             with self._evaluating():
-                self._keep_evaluation(step, policy, self._evaluator.result(self._heed_signals))
+                self._keep_evaluation(step, agent, self._evaluator.result(self._heed_signals))
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -230,12 +250,12 @@ class Training:
                 self._save()
                 raise
 
-    def _keep_evaluation(self, step: int, policy: Model, metrics: dict[str, float]) -> None:
-        config = self._config
+    def _keep_evaluation(self, step: int, agent: Any, metrics: dict[str, float]) -> None:
+        config, policy = self._config, agent["policy"]
         self.log.add_evaluation(step, metrics)
         if self._checkpoints.is_best(score := metrics["eval_return"]):
             self._save()  # Or a kill would leave a best policy from steps that are lost.
-            self._checkpoints.save_best(policy, score, step)
+            self._checkpoints.save_best(agent, score, step)
         if config.eval.video:
             path = self.run.folder / "videos" / f"{step:010d}.mp4"
             try:
@@ -255,7 +275,7 @@ class Training:
         self._checkpoints.save(state, notes, final=final)
         judged = self._scores_show_skill and not self._config.eval.episodes
         if judged and recent is not None and self._checkpoints.is_best(recent):
-            self._checkpoints.save_best(policy_of(state), recent, self.step)
+            self._checkpoints.save_best(agent_of(state), recent, self.step)
         self._saved_at, self._unsaved = self._clock.seconds, False
         self.log.checkpoint_step = self.step
         self._summarize("running")
@@ -272,4 +292,7 @@ class Training:
         if not self.log:
             return Status(0, target, None, None, self._activity)
         step, score = self._groups.steps_played, self.log.scores.recent
-        return Status(step, target, self._clock.speed, score, self._activity)
+        share = getattr(self._evaluator, "share", 0) if self._activity == "evaluating" else 0
+        return Status(
+            step, target, self._clock.speed, score, self._activity + f" {share:.0%}" * bool(share)
+        )

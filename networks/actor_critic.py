@@ -8,7 +8,14 @@ from flax import nnx
 from jax import Array
 
 from networks.dense import dense
-from networks.distributions import ILLEGAL, Categorical, Distribution, Gaussian
+from networks.distributions import (
+    ILLEGAL,
+    Categorical,
+    Distribution,
+    Gaussian,
+    factored,
+    legal_actions,
+)
 from networks.lstm import LSTM, Past
 from networks.torsos import Torso
 
@@ -25,7 +32,8 @@ class Prediction(NamedTuple):
 class ActorCritic(nnx.Module):
     """`kind` is "discrete", "continuous", or "masked" if observations end in the legal actions.
 
-    With `lstm` units, each torso feeds an LSTM, and its heads read both.
+    With `lstm` units, each torso feeds an LSTM, and its heads read both. With `factors`, the
+    policy makes that many choices independently, in place of one among all their combinations.
     """
 
     def __init__(
@@ -36,13 +44,16 @@ class ActorCritic(nnx.Module):
         kind: str,
         rngs: nnx.Rngs,
         lstm: int = 0,
+        factors: tuple[int, ...] = (),
     ) -> None:
         def head(torso: Torso, outputs: int, gain: float) -> nnx.Linear:
             init = nnx.initializers.orthogonal(gain)
             return dense(torso.features + lstm, outputs, kernel_init=init, rngs=rngs)
 
-        self.actor, self.masked = actor, kind == "masked"
-        self.policy_head = head(actor, actions, gain=0.01)  # Starts near the uniform policy.
+        self.actor, self.masked, self.factors = actor, kind == "masked", factors
+        self.policy_head = head(
+            actor, sum(factors) or actions, gain=0.01
+        )  # Starts near the uniform policy.
         self.log_std = nnx.Param(jnp.zeros(actions)) if kind == "continuous" else None
         self.value_head = head(actor, 1, gain=1.0)
         self.critic, self.critic_head = critic, head(critic, 1, gain=1.0) if critic else None
@@ -67,8 +78,13 @@ class ActorCritic(nnx.Module):
         if self.log_std is not None:
             pi = Gaussian(output, jnp.zeros_like(output) + self.log_std[...])
         else:
-            logits = jnp.where(observation[-1] > 0, output, ILLEGAL) if self.masked else output
-            pi = Categorical(jax.nn.log_softmax(logits))
+            if self.masked:
+                output = jnp.where(legal_actions(observation[-1], output.shape[1]), output, ILLEGAL)
+            pi = (
+                factored(output, self.factors)
+                if self.factors
+                else Categorical(jax.nn.log_softmax(output))
+            )
         shared = jax.lax.stop_gradient(features[0]) if detach_value else features[0]
         actor_value = self.value_head(shared)[:, 0].astype(jnp.float32)
         value = self.critic_head(features[1])[:, 0] if self.critic_head else actor_value

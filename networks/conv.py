@@ -186,9 +186,12 @@ def _kernel_gradient(x: Array, kernel: Array, dy: Array, padding: int) -> Array:
     return keep(plain_conv(image, weights)).transpose(1, 2, 0, 3)
 
 
-_unit_stride_conv.defvjp(
-    lambda x, kernel, padding: (_unit_stride_conv(x, kernel, padding), (x, kernel)),
-    lambda padding, saved, dy: tuple(
-        gradient(*saved, dy, padding) for gradient in (_input_gradient, _kernel_gradient)
-    ),
-)
+def _forward(x: Array, kernel: Array, padding: int) -> tuple[Array, tuple[Array, Array]]:
+    return _unit_stride_conv(x, kernel, padding), (x, kernel)
+
+
+def _backward(padding: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+    return _input_gradient(*saved, dy, padding), _kernel_gradient(*saved, dy, padding)
+
+
+_unit_stride_conv.defvjp(_forward, _backward)

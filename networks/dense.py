@@ -10,6 +10,8 @@ import jax
 from flax import nnx
 from jax import Array, lax
 
+from networks.fusion import materialized
+
 NARROW = 16  # With fewer outputs than this, transposing their gradient is the cheaper way.
 
 
@@ -42,8 +44,6 @@ def _tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tup
         from_x = dx @ kernel
     if kernel.shape[1] < NARROW:
         from_kernel = keep(lax.dot_general(keep(dkernel.T), x, (((1,), (1,)), ((), ())))).T
-    elif len(kernel) <= 2 * kernel.shape[1]:
-        from_kernel = lax.dot_general(keep(x.T), dkernel, (((0,), (0,)), ((), ())))
     else:
-        from_kernel = x @ dkernel
+        from_kernel = lax.dot_general(keep(materialized(x).T), dkernel, (((0,), (0,)), ((), ())))
     return _cpu_product(x, kernel), from_x + from_kernel

@@ -15,4 +15,4 @@ def materialized(x: Array) -> Array:
     return set_xla_metadata(jax.jit(lax.optimization_barrier)(x), inlineable="false")
 
 
-materialized.defjvp(lambda primals, tangents: (materialized(*primals), *tangents))
+materialized.defjvp(lambda primals, tangents: (materialized(primals[0]), tangents[0]))

@@ -8,7 +8,6 @@ from flax import nnx
 from jax import Array
 
 from networks.dense import dense, product
-from networks.distributions import ILLEGAL
 from networks.torsos import ACTIVATIONS, FAN_IN, Torso
 
 COSINES = 64  # That a quantile's fraction is embedded by (Dabney et al., 2018).
@@ -42,16 +41,14 @@ class NoisyLinear(nnx.Module):
 
 
 class ActionValues(nnx.Module):
-    """A linear head. If `masked`, observations end in the legal actions; others get `ILLEGAL`."""
+    """A linear head."""
 
-    def __init__(self, torso: Torso, actions: int, masked: bool, rngs: nnx.Rngs) -> None:
-        self.torso, self.masked = torso, masked
-        self.head = dense(torso.features, actions, rngs=rngs)
+    def __init__(self, torso: Torso, actions: int, rngs: nnx.Rngs) -> None:
+        self.torso, self.head = torso, dense(torso.features, actions, rngs=rngs)
 
     def __call__(self, observation: tuple[Array, ...]) -> Array:
         """[batch, actions]."""
-        values = self.head(self.torso(observation)).astype(jnp.float32)
-        return jnp.where(observation[-1] > 0, values, ILLEGAL) if self.masked else values
+        return self.head(self.torso(observation)).astype(jnp.float32)
 
 
 class QNetwork(nnx.Module):

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
@@ -19,7 +19,7 @@ import envs
 from jaxcade import load_config
 from envs.names import find_task
 from envs.pool import NOT_ENVPOOLS
-from experiments.benchmark import ceilings, overlap
+from experiments.benchmark import ceilings, stand_in
 from experiments.benchmark.meter import MARK
 from experiments.benchmark.works import ENDLESS, REJAX, WORKS, Work
 from jaxcade.config import to_dict
@@ -32,6 +32,21 @@ COLUMNS = (
     *("Work", "Program", "Steps/s (range)", "Ratio", "First update: cold, warm", "Peak memory"),
     *("Emulation, inference, learning, logging", "Ceilings: emulation, arithmetic"),
 )
+
+
+def line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+HEAD = f"{line(COLUMNS)}\n{'|---' * len(COLUMNS)}|"
+
+
+def installed_peers() -> dict[str, str]:
+    """With the interpreter of each."""
+    peers = sorted({work.peer for work in WORKS.values() if work.peer} - {REJAX})
+    for peer in itertools.filterfalse(importlib.util.find_spec, peers):
+        print(f"Skipping {peer}, which `pip install -e '.[peers]'` installs.")
+    return dict.fromkeys(filter(importlib.util.find_spec, peers), sys.executable)
 
 
 @contextmanager
@@ -127,13 +142,13 @@ def shares(windows: list[Report]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="jaxcade benchmark", description=__doc__)
-    parser.add_argument("works", nargs="*", help=f"by default all of: {', '.join(WORKS)}, overlap")
+    parser.add_argument("works", nargs="*", help=f"by default all of: {', '.join(WORKS)}, stand-in")
     parser.add_argument("--repeats", type=int, default=3, help="windows for each program")
     parser.add_argument("--seconds", type=float, default=2, help="the least length of a window")
     parser.add_argument("--rejax", metavar="PYTHON", help="of an environment that has rejax")
     arguments = parser.parse_args()
-    names = arguments.works or [*WORKS, "overlap"]
-    if unknown := set(names) - {*WORKS, "overlap"}:
+    names = arguments.works or [*WORKS, "stand-in"]
+    if unknown := set(names) - {*WORKS, "stand-in"}:
         parser.error(f"there is no work {min(unknown)}. See --help.")
     if arguments.rejax and not shutil.which(arguments.rejax):
         parser.error(f"--rejax takes a Python interpreter, and {arguments.rejax} is none.")
@@ -141,23 +156,17 @@ def main() -> None:
         parser.error("--repeats must be 1 or more.")
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Up to four processes share the GPU.
     print(f"{provenance()}\nMatrix products: {ceilings.matrix_rate('float32') / 1e9:,.0f} GFLOP/s")
-    pythons = {REJAX: arguments.rejax} if arguments.rejax else {}
-    for peer in sorted({work.peer for work in WORKS.values() if work.peer} - {REJAX}):
-        if importlib.util.find_spec(peer):
-            pythons[peer] = sys.executable
-        else:
-            print(f"Skipping {peer}, which `pip install -e '.[peers]'` installs.")
+    pythons = installed_peers() | ({REJAX: arguments.rejax} if arguments.rejax else {})
     if not arguments.rejax:
         print("Skipping rejax, whose Python --rejax names.")
-    print(f"\n| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
+    print(f"\n{HEAD}", flush=True)
     for name in filter(WORKS.__contains__, names):
         for row in measure(name, WORKS[name], arguments.repeats, arguments.seconds, pythons):
-            print(f"| {' | '.join(row)} |", flush=True)
-    if "overlap" in names:
-        each = 1000 * overlap.WAIT * overlap.ENVS * overlap.STEPS
-        print(f"\nA cycle in which emulation, inference and learning each wait {each:.0f} ms:")
-        for settings in overlap.SETTINGS:
-            print(f"  {settings}: {1000 * overlap.cycle_seconds(settings):.0f} ms", flush=True)
+            print(line(row), flush=True)
+    if "stand-in" in names:
+        print("\nOn the stand-in for a GPU, the emulators work this share of the time:")
+        for command in stand_in.COMMANDS:
+            print(f"  {command}: {stand_in.busy_share(command):.0%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,9 @@ from typing import Any
 import envpool
 import numpy as np
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from torch import nn
 
 import envs.pool  # noqa: F401  Silences Gymnasium's remarks on EnvPool's spaces.
 from experiments.benchmark.meter import Meter
@@ -36,6 +38,30 @@ class PoolVecEnv(VecEnv):
     close = set_attr = env_method = env_is_wrapped = get_attr
 
 
+class Residual(nn.Sequential):
+    def forward(self, x: Any) -> Any:
+        return x + super().forward(x)
+
+
+class Impala(BaseFeaturesExtractor):
+    """jaxcade's `network=impala`, for frames of 84 x 84."""
+
+    def __init__(self, space: Any) -> None:
+        super().__init__(space, features_dim=256)
+        layers, inputs = [], space.shape[0]
+        for width in (16, 32, 32):
+            layers += [nn.Conv2d(inputs, width, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+            for _ in range(2):
+                inner, outer = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+                layers.append(Residual(nn.ReLU(), inner, nn.ReLU(), outer))
+            inputs = width
+        dense = nn.ReLU(), nn.Flatten(), nn.Linear(inputs * 11 * 11, 256), nn.ReLU()
+        self.layers = nn.Sequential(*layers, *dense)
+
+    def forward(self, x: Any) -> Any:
+        return self.layers(x)
+
+
 def main(job: dict[str, Any]) -> None:
     config, meter = job["config"], Meter(job["seconds"])
     pool = envpool.make_gymnasium(**job["pool"])
@@ -51,6 +77,8 @@ def main(job: dict[str, Any]) -> None:
         "normalize_advantage": config["normalize_advantages"],
         **{key: config[key] for key in ("learning_rate", "gamma", "gae_lambda", "seed")},
     }
+    if config["network"] == "impala":
+        settings["policy_kwargs"] = {"features_extractor_class": Impala, "net_arch": []}
     if config["preset"] == "a2c":
         agent = A2C(**settings)
     else:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 SB3, TIANSHOU, REJAX = "stable_baselines3", "tianshou", "rejax"
-ATARI, ENDLESS = "env=SpaceInvaders", "total_steps=1e9"
+ATARI, ENDLESS = "env=Qbert", "total_steps=1e9"
 REPLAY = "learning_starts=256 replay_capacity=1e5"
 PLAIN = "baseline=standardize entropy_weight=0 normalize_observations=false"  # As Tianshou's is.
 MINATAR = "env=minatar:Breakout separate_critic=true layer_norm=false"  # As rejax's networks are.
@@ -20,6 +20,7 @@ class Work(NamedTuple):
 WORKS = {
     "ppo-atari": Work(f"ppo {ATARI}", SB3, warm_start=True),
     "ppo-atari-256": Work(f"ppo {ATARI} num_envs=256 rollout_steps=4", SB3),
+    "ppo-atari-impala": Work(f"ppo {ATARI} network=impala rollout_steps=32 epochs=2", SB3),
     "ppo-atari-scan": Work(f"ppo {ATARI} xla_rollout=true"),
     "ppo-atari-fast": Work(f"ppo {ATARI} preset=fast"),
     "ppo-atari-throughput": Work(f"ppo {ATARI} preset=throughput", SB3),

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from jaxcade import load_run
-from experiments.report.figures import COLOURS, STYLE, save
+from experiments.report.figures import COLOURS, PAGE, STYLE, PaperFigure
 
 FEWEST_GAMES = 1  # After decay. A pair with less is left blank.
 
@@ -20,10 +20,10 @@ def payoff(points: list[list[float]]) -> np.ndarray:
 
 
 @matplotlib.rc_context(STYLE)
-def draw(path: Path, folder: Path, title: str) -> None:
+def draw(folder: Path, title: str) -> Figure:
     run = load_run(folder)
     league, rows = run.summary["league"], [row for row in run.metrics if "rating" in row]
-    figure = Figure(figsize=(9.5, 4.2), layout="constrained")
+    figure = PaperFigure(figsize=(PAGE, 3.2), layout="constrained")
     figure.suptitle(title)
     over_time, table = figure.subplots(1, 2)
 
@@ -42,4 +42,4 @@ def draw(path: Path, folder: Path, title: str) -> None:
     table.set(xlabel="Opponent", ylabel="Snapshot", facecolor="0.75")
     table.grid(False)
     figure.colorbar(image, label="Share of the points (grey: not played)")
-    save(figure, path)
+    return figure

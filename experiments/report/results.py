@@ -1,5 +1,6 @@
 """Reads run folders, and sorts them into methods and tasks by what differs between them."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ import numpy as np
 from jaxcade import RunError, flatten
 from envs.protocol import AGENTS_CHOICE
 from experiments.report.versions import code_names, linked
+from experiments.selection import chosen, facts_of
 from jaxcade.runs.folder import (
+    OF_EPISODES,
     Row,
     accepted,
     as_typed,
@@ -41,13 +44,19 @@ class Result:
     measure: str = TRAIN  # What its score is.
     curve_of: str = TRAIN  # What its curve shows.
     method: str = ""
+    differing: frozenset[str] = frozenset()  # The settings that its method is named by.
+    differing_options: frozenset[str] = frozenset()  # Those that its task is named by.
+    rank: int = 0  # Of its method.
     suite: str = ""  # Tasks whose scores may be pooled.
     task: str = ""
 
     def __post_init__(self) -> None:
         summary, config = self.summary, self.config
         preset = f" {Path(config['preset']).stem.lower()}" if config["preset"] else ""
-        self.algorithm: str = label(summary["algorithm"], summary["variant"]) + preset
+        self.algorithm: str = (
+            summary["name"] or label(summary["algorithm"], summary["variant"]) + preset
+        )
+        self.facts = facts_of(summary, config)
         self.env, self.seed, self.step = config["env"], config["seed"], summary["step"]
         self.options: dict[str, Any] = summary["protocol"]
         self.is_atari = "noop_max" in self.options and not self.env.startswith("gymnasium:")
@@ -61,6 +70,9 @@ class Result:
         self.settings = _typed(
             settings | {key: self.options[key] for key in own if key in self.options}
         )
+        self.settings["extended_at"] = ",".join(str(each["step"]) for each in summary["extensions"])
+        if summary["name"]:  # Several algorithms may share it.
+            self.settings["algorithm"] = self.facts["algorithm"]
 
     @property
     def score(self) -> float:
@@ -75,6 +87,26 @@ class Result:
             rows = [r for r in self.rows if r["episodes"]]
             points = [(r["step"], r["seconds"], r["episodes"], r["episode_return"]) for r in rows]
         return np.array(points, float).reshape(-1, 4).T
+
+    def metric(self, name: str) -> np.ndarray:
+        """As `curve`, for any key of the log. Means over episodes are weighed by their number."""
+        of_episodes, of_evaluation = name.startswith(OF_EPISODES), name.startswith("eval_")
+        points = [
+            (
+                row.get("eval_step", row["step"]) if of_evaluation else row["step"],
+                *(row["seconds"], row["episodes"] if of_episodes else 1, row[name]),
+            )
+            for row in self.rows
+            if name in row and (row["episodes"] or not of_episodes)
+        ]
+        return np.array(points, float).reshape(-1, 4).T
+
+    def method_without(self, *keys: str) -> str:
+        return f"{self.algorithm} {_spell(self.settings, set(self.differing) - set(keys))}".strip()
+
+    def task_without(self, *keys: str) -> str:
+        left = set(self.differing_options) - set(keys)
+        return self.env + f" ({_spell(self.protocol, left) or 'default'})" * bool(left)
 
     def score_at(self, step: int) -> float | None:
         """What its score was at an earlier step, if its log can tell."""
@@ -99,7 +131,9 @@ def steps_differ(results: list[Result]) -> bool:
     return max(r.step for r in results) > SAME_STEP * min(r.step for r in results)
 
 
-def load(roots: list[Path], wanted: str | None, unfinished: bool) -> tuple[list[Result], list[str]]:
+def load(
+    roots: list[Path], wanted: str | None, unfinished: bool, where: Iterable[str] = ()
+) -> tuple[list[Result], list[str]]:
     """The usable runs, in order, and a note on each thing that is missing or left out."""
     read, notes = [], list[str]()
     for folder in find_runs(roots):
@@ -115,6 +149,7 @@ def load(roots: list[Path], wanted: str | None, unfinished: bool) -> tuple[list[
             ]
         except (RunError, OSError, ValueError, KeyError, TypeError) as error:
             notes.append(f"Damaged, left out: {folder} ({error!r}).")
+    read = list(itertools.compress(read, chosen([result.facts for result in read], where)))
     _name_tasks(read)
     results = _scored(read, wanted, notes)
     _name_methods(results)
@@ -186,15 +221,16 @@ def _differing(dicts: list[dict[str, str]], lacking_counts: bool = True) -> set[
 
 
 def _spell(values: dict[str, str], keys: set[str]) -> str:
-    return ", ".join(f"{key}={values[key]}" for key in sorted(keys & values.keys()))
+    return ", ".join(f"{key}={values[key]}" for key in sorted(keys & values.keys()) if values[key])
 
 
 def _name_tasks(results: list[Result]) -> None:
     for name, alike in group(results, lambda r: "Atari" if r.is_atari else r.env).items():
         keys = _differing([result.protocol for result in alike])
         for result in alike:
-            suffix = f" ({_spell(result.protocol, keys) or 'default'})" if keys else ""
-            result.task = result.env + suffix
+            result.differing_options = frozenset(keys)
+            result.task = result.task_without()
+            suffix = result.task.removeprefix(result.env)
             result.suite = name + suffix if result.is_atari else "Other envs"
 
 
@@ -206,11 +242,12 @@ def _name_methods(results: list[Result]) -> None:
         results, lambda r: (versions.get(r.summary["sources"][0]), r.config["preset"])
     ).values():
         if all(
-            run.summary["variant"] and run.summary["files"] for run in runs
+            run.summary["variant"] and run.summary["files"] and not run.summary["name"]
+            for run in runs
         ):  # Edits of one loss.
             for run in runs:
                 run.algorithm = min(each.algorithm for each in runs)
-    for algorithm, alike in group(results, lambda r: r.algorithm).items():
+    for alike in group(results, lambda r: r.algorithm).values():
         for result, code in zip(alike, code_names([r.summary for r in alike]), strict=True):
             result.settings["code"] = code
             if own := result.summary["init_weights"]:
@@ -229,7 +266,8 @@ def _name_methods(results: list[Result]) -> None:
         ) == len({r.settings.get("init_from") for r in alike}):
             keys.discard("init_weights")  # The paths tell them apart already.
         for result in alike:
-            result.method = f"{algorithm} {_spell(result.settings, keys)}".strip()
+            result.differing = frozenset(keys)
+            result.method = result.method_without()
 
 
 def _missing(results: list[Result]) -> Iterator[str]:
@@ -244,3 +282,8 @@ def _missing(results: list[Result]) -> Iterator[str]:
                 yield f"Missing: {method} on {task}, seed {', '.join(map(str, missing))}."
             if len({r.step for r in runs}) > 1:
                 yield f"The seeds of {method} on {task} ended at different steps."
+
+
+def methods_of(results: Iterable[Result]) -> list[str]:
+    """In the order in which they are shown."""
+    return list(dict.fromkeys(r.method for r in sorted(results, key=lambda r: r.rank)))

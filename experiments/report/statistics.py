@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from jaxcade import RunError
 from experiments.report.published import DATA
-from experiments.report.results import Result, group, steps_differ
+from experiments.report.results import Result, group, methods_of, steps_differ
 
 RESAMPLES, CURVE_POINTS = 2000, 50
+SCALES = {"human": "Human-normalised score", "minmax": "Min-max normalised score", "none": "Score"}
 
 
 @functools.cache
@@ -60,12 +62,12 @@ def profile(scores: np.ndarray, thresholds: np.ndarray) -> Estimate:
     return bootstrap(lambda x: np.stack([(x > t).mean((1, 2)) for t in thresholds], 1), scores)
 
 
-def mean_curve(runs: list[Result]) -> dict[str, Any]:
-    """Scores averaged in equal bins of steps, as far as every seed went, then over seeds.
+def mean_curve(runs: list[Result], metric: str | None = None) -> dict[str, Any]:
+    """Scores or a metric, averaged in equal bins as far as all seeds went, then over seeds.
 
     The times are those of the median seed, as one seed of a sweep compiles for all.
     """
-    curves = [run.curve() for run in runs]
+    curves = [run.metric(metric) if metric else run.curve() for run in runs]
     edges = np.linspace(0, min(curve[0, -1] for curve in curves), CURVE_POINTS + 1)
     binned = [_binned(curve, edges) for curve in curves]
     steps = np.unique(np.concatenate([[each[0, 0] for each in binned], edges]))
@@ -81,9 +83,19 @@ def mean_curve(runs: list[Result]) -> dict[str, Any]:
         "low": low,
         "high": high,
     }
-    return {name: array.round(4).tolist() for name, array in arrays.items()} | {
-        "seeds": {run.seed: row.round(4).tolist() for run, row in zip(runs, scores, strict=True)}
+    pooled = len({run.seed for run in runs}) < len(runs)
+    names = [str(run.folder) if pooled else run.seed for run in runs]
+    return {name: _short(array) for name, array in arrays.items()} | {
+        "seeds": dict(zip(names, map(_short, scores), strict=True))
     }
+
+
+def _short(numbers: np.ndarray) -> list[float]:
+    return [float(f"{x:.8g}") for x in numbers]
+
+
+def mean_of(runs: list[Result]) -> Estimate:
+    return bootstrap(AGGREGATES["Mean"], np.array([[run.score for run in runs]]))
 
 
 def _binned(curve: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -103,27 +115,45 @@ class Comparison(NamedTuple):
     seeds: dict[str, int]
     steps: str  # A sentence, if the runs differ in length.
     improvements: dict[tuple[str, str], Estimate]
-    aggregates: dict[str, dict[str, Estimate]]  # By statistic, then method. Human-normalised.
+    aggregates: dict[str, dict[str, Estimate]]  # By statistic, then method. Normalised.
     thresholds: np.ndarray
     profiles: dict[str, Estimate]
+    normalization: str  # A key of `SCALES`.
+    anchors: dict[str, tuple[float, float]]  # The scores of each task that count as 0 and 1.
+
+    @property
+    def scale(self) -> str:
+        return SCALES[self.normalization]
 
 
-def compare(results: list[Result]) -> Comparison | None:
+def compare(results: list[Result], normalize: str = "auto") -> Comparison | None:
     """Tasks weigh alike, so a method uses as many seeds on each as it has on all."""
     human = human_scores()
-    normalised = results[0].is_atari and any(r.env in human for r in results)
-    results = [r for r in results if r.env in human or not normalised]
-    cells = group(results, lambda r: (r.method, r.task))
-    methods = sorted({r.method for r in results})
+    known = results[0].is_atari and any(r.env in human for r in results)
+    if normalize not in ("auto", *SCALES) or (normalize == "human" and not known):
+        raise RunError(
+            f"Cannot normalise the scores of {results[0].env} by {normalize!r}. Use minmax or none "
+            "or, on the 57 Atari games, human."
+        )
+    normalize = "human" if normalize == "auto" and known else normalize
+    results = [r for r in results if r.env in human or normalize != "human"]
+    cells, methods = group(results, lambda r: (r.method, r.task)), methods_of(results)
     tasks = [t for t in sorted({r.task for r in results}) if all((m, t) in cells for m in methods)]
     if not tasks:
         return None
-
-    raw, steps = _at_common_steps([r for r in results if r.task in tasks])
+    if normalize == "auto":
+        normalize = "minmax" if len(tasks) > 1 else "none"
+    by_task = group((r for r in results if r.task in tasks), lambda r: r.task)
+    raw, steps = _at_common_steps([r for runs in by_task.values() for r in runs])
+    anchors = {
+        task: human[runs[0].env] if normalize == "human" else _extremes(runs, raw)
+        for task, runs in by_task.items()
+        if normalize != "none"
+    }
 
     def score(result: Result) -> float:
-        zero, one = human[result.env] if normalised else (0, 1)
-        return (raw[result.folder] - zero) / (one - zero)
+        zero, one = anchors.get(result.task, (0, 1))
+        return (raw[result.folder] - zero) / ((one - zero) or 1)
 
     seeds = {m: min(len(cells[m, t]) for t in tasks) for m in methods}
     scores = {
@@ -131,15 +161,24 @@ def compare(results: list[Result]) -> Comparison | None:
     }
     pairs = itertools.combinations(methods, 2)
     improvements = {(a, b): bootstrap(improvement, scores[a], scores[b]) for a, b in pairs}
-    if not normalised:
-        return Comparison(tasks, seeds, steps, improvements, {}, np.zeros(0), {})
     aggregates = {
         name: {m: bootstrap(f, scores[m]) for m in methods} for name, f in AGGREGATES.items()
     }
     pooled = np.concatenate([x.ravel() for x in scores.values()])
     thresholds = np.linspace(min(0, pooled.min()), np.clip(1.05 * pooled.max(), 0.1, 8), 81)
+    if not anchors:
+        margin = 0.05 * (np.ptp(pooled) or 1)
+        thresholds = np.linspace(pooled.min() - margin, pooled.max() + margin, 81)
     profiles = {m: profile(scores[m], thresholds) for m in methods}
-    return Comparison(tasks, seeds, steps, improvements, aggregates, thresholds, profiles)
+    return Comparison(
+        tasks, seeds, steps, improvements, aggregates, thresholds, profiles, normalize, anchors
+    )
+
+
+def _extremes(runs: list[Result], scores: dict[Path, float]) -> tuple[float, float]:
+    """The lowest point of the runs' mean curve, which is about chance, and their best score."""
+    finals = [scores[run.folder] for run in runs]
+    return min(*mean_curve(runs)["mean"], *finals), max(finals)
 
 
 def _at_common_steps(results: list[Result]) -> tuple[dict[Path, Any], str]:

@@ -46,7 +46,9 @@ def tables(results: list[Result]) -> Iterator[Table]:
     for subset in SUBSETS:
         games, rows = weights(subset), []
         head = ["Index", f"With {STALLING} at most 100%"][: 1 + (STALLING in games)]
-        for method, runs in sorted(group(results, lambda r: r.method).items()):
+        for method, runs in group(
+            sorted(results, key=lambda r: r.rank), lambda r: r.method
+        ).items():
             by_game = group((run for run in runs if run.env in games), lambda r: r.env)
             for measure, name in {EVAL: "evaluation", TRAIN: "training"}.items():
                 scores: Any = {g: [r.summary.get(measure) for r in rs] for g, rs in by_game.items()}

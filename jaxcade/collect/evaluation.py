@@ -1,6 +1,8 @@
 """Whole, unclipped episodes on envs and seeds that training never uses."""
 
 import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -28,6 +30,7 @@ def play_episodes(
     on_step: OnStep = lambda: None,
     lineup: Lineup = (),
     round_: int = 0,
+    on_progress: Callable[[float], None] = lambda share: None,
 ) -> list[Episode]:
     """Whole episodes. The same policy, seed and round give the same ones.
 
@@ -51,11 +54,21 @@ def play_episodes(
                 )
             for episode in collector.play(Order(policy, lineup, 0), on_step).episodes:
                 ended[episode.env].append(episode)
+            on_progress(sum(map(min, map(len, ended), quotas)) / sum(quotas))
     return [each for played, quota in zip(ended, quotas, strict=True) for each in played[:quota]]
+
+
+def means(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Of each of the episodes' numbers, over those that have it."""
+    each = [episode.numbers for episode in episodes]
+    keys = dict.fromkeys(key for numbers in each for key in numbers)
+    return {key: fmean(numbers[key] for numbers in each if key in numbers) for key in keys}
 
 
 class Evaluator:
     """A run's own evaluation, of one policy at a time. On Ray it goes on beside training."""
+
+    share = 0.0  # Of the episodes of the evaluation in progress, those that have ended.
 
     def __init__(self, config: RunConfig, act: Act) -> None:
         self._config, self._act = config, act
@@ -64,11 +77,11 @@ class Evaluator:
         """In a game for two it plays every fixed opponent."""
         config = self._config
         how = self._act, policy, config.eval.greedy, config.eval.episodes, on_step
-        episodes = play_episodes(config, *how)
-        by_job = np.reshape([(each.score, each.truncated) for each in episodes], (-1, how[3], 2))
-        self.results = [
-            {"eval_return": fmean(x[:, 0]), "eval_truncated": fmean(x[:, 1])} for x in by_job
-        ]
+        episodes = play_episodes(
+            config, *how, on_progress=functools.partial(setattr, self, "share")
+        )
+        by_job = (episodes[i : i + how[3]] for i in range(0, len(episodes), how[3]))
+        self.results = [{f"eval_{key}": x for key, x in means(own).items()} for own in by_job]
         for name in envs.describe(config.env, config.env_options).opponents:
             other = dataclasses.replace(config, env_options=config.env_options | {"opponent": name})
             played = episodes if other == config else play_episodes(other, *how)

@@ -19,6 +19,7 @@ from jaxcade.collector import Collector, Episode, OnStep, Order, Played
 from jaxcade.config import RunConfig
 from jaxcade.distributed import devices
 from jaxcade.distributed.machine import free_memory, in_bytes
+from jaxcade.distributed.memory import rollout_bytes
 from jaxcade.model import Model
 from jaxcade.rivals import Lineup
 from jaxcade.rollout import Rollout
@@ -129,11 +130,8 @@ def wait_for(futures: Iterable[Future[Any]], on_step: OnStep) -> None:
 
 
 def require_rollout_fits(config: RunConfig, spec: Spec) -> None:
-    rows = config.rollout_steps + spec.stack + 1
-    # One rollout is learned from while the next is written, and joining groups copies it.
-    copies = 2 + config.lag + (config.groups > 1)
-    each = rows * (copies * spec.frame_bytes + 100) + BYTES_AN_ENV * (spec.stack > 1)
-    if (need := config.num_envs * each) > free_memory():
+    emulators = config.num_envs * BYTES_AN_ENV * (spec.stack > 1)
+    if (need := rollout_bytes(config, spec) + emulators) > free_memory():
         if spec.frame_bytes > LARGE_FRAME:
             raise RunError(
                 f"One observation of {config.env} takes {in_bytes(spec.frame_bytes)}, as arrays of "

@@ -1,10 +1,11 @@
 """The device's side of collecting: it stacks frames, acts, and writes a rollout row by row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcade.compilation import compiled
@@ -87,6 +88,39 @@ def finish(
     chosen = jax.tree.map(jnp.zeros_like, part.chosen)
     step = part.step + steps * config.num_envs
     return PartialRollout(frames, age, chosen, part.key, step, jnp.int32(0), memory), rollout
+
+
+def packed(frame: Sequence[np.ndarray], first: np.ndarray, *more: np.ndarray) -> np.ndarray:
+    """All that one step sends to the device, as one array of bytes: each upload costs a delay."""
+    return np.concatenate([np.ravel(x).view(np.uint8) for x in (*frame, first, *more)])
+
+
+@compiled(static=("act", "greedy"), donate=("part",))
+def choose_packed(
+    config: RunConfig, act: Act, greedy: bool, policy: Model, part: Any, packet: Any
+) -> tuple[PartialRollout, Array]:
+    return choose(config, act, greedy, policy, part, *_unpacked(part, packet)[:2])
+
+
+@compiled(donate=("part",))
+def finish_packed(
+    config: RunConfig, part: PartialRollout, packet: Any
+) -> tuple[PartialRollout, Rollout, Array]:
+    """The packet ends in the outcomes. What comes before them serves the next rollout too."""
+    frame, first, rest = _unpacked(part, packet)
+    outcomes = _read(rest, jnp.float32).reshape(len(part.chosen[0]), -1, len(first))
+    return *finish(config, part, frame, first, outcomes), packet[: -len(rest)]
+
+
+def _unpacked(part: PartialRollout, packet: Array) -> tuple[Any, Array, Array]:
+    sizes = [*(x[0].size * x.dtype.itemsize for x in part.frames), part.age.shape[1]]
+    *pieces, first, rest = jnp.split(packet, np.cumsum(sizes))
+    pairs = zip(pieces, part.frames, strict=True)
+    return tuple(_read(piece, x.dtype).reshape(x.shape[1:]) for piece, x in pairs), first > 0, rest
+
+
+def _read(data: Array, dtype: Any) -> Array:
+    return data > 0 if dtype == jnp.bool else data.view(dtype)
 
 
 def _write(arrays: Any, row: Array, values: Any) -> Any:

@@ -21,6 +21,7 @@ from jaxcade.rollout import Rollout
 TreeT = TypeVar("TreeT")
 
 AXIS = "data"
+PIECE_BYTES = 2**26
 FAREWELL_SECONDS = 30  # How long a process that has failed waits for the others.
 
 
@@ -55,14 +56,18 @@ def mesh(config: RunConfig) -> Mesh | None:
 
 
 def replicate(tree: TreeT, mesh: Mesh | None) -> TreeT:
-    """The first process's `tree`, on every device."""
+    """The first process's `tree`, on every device. Its own large arrays are freed first."""
     if mesh is None:
         return tree
     everywhere = NamedSharding(mesh, PartitionSpec())
     spread = functools.partial(jax.make_array_from_process_local_data, everywhere)
     leaves, structure = jax.tree.flatten(tree)
     arrays = [jax.random.key_data(x) if is_key(x) else x for x in leaves if not isinstance(x, str)]
-    shared = iter(multihost_utils.broadcast_one_to_all(arrays))
+    copies = [np.array(x) for x in arrays]
+    for x in leaves:
+        if isinstance(x, jax.Array) and x.nbytes > PIECE_BYTES and not x.is_deleted():
+            x.delete()
+    shared = iter(_broadcast(copies) if jax.process_count() > 1 else copies)
 
     def like(x: Any) -> Any:
         if is_key(x):
@@ -72,6 +77,17 @@ def replicate(tree: TreeT, mesh: Mesh | None) -> TreeT:
         return x if isinstance(x, str) else next(shared).item()
 
     return jax.tree.unflatten(structure, map(like, leaves))
+
+
+def _broadcast(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """They pass through a device, so large ones go in pieces, and in place."""
+    small = iter(
+        multihost_utils.broadcast_one_to_all([x for x in arrays if x.nbytes <= PIECE_BYTES])
+    )
+    for flat in (x.reshape(-1) for x in arrays if x.nbytes > PIECE_BYTES):
+        for piece in np.array_split(flat, -(-flat.nbytes // PIECE_BYTES)):
+            piece[:] = multihost_utils.broadcast_one_to_all(piece)
+    return [next(small) if x.nbytes <= PIECE_BYTES else x for x in arrays]
 
 
 def local(tree: TreeT) -> TreeT:

@@ -16,6 +16,8 @@ from jaxcade.collect.evaluation import Evaluator
 from jaxcade.collect.partial_rollout import Act
 from jaxcade.collector import Collector, Episode, OnStep, Order
 from jaxcade.config import RunConfig, learning_settings
+from jaxcade.distributed import memory
+from jaxcade.distributed.accelerator import describe_device
 from jaxcade.distributed.machine import free_memory
 from jaxcade.distributed.processes import NothingToTrain
 from jaxcade.distributed.stacked import NotVectorizable, Stacked, of_job, per_job, stack, vectorized
@@ -121,7 +123,7 @@ class JobsTraining:
         stacked: dict[str, Any] = {"seed": config.seed, **config.swept}
         for name, value in stacked.items():  # Only those who take part keep a row.
             value.parts = Stacked.of([getattr(m.job.config, name) for m in self._members]).parts
-        say(f"Training {len(self._members)} jobs together on {config.env}")
+        say(f"Training {len(self._members)} jobs together on {config.env}\n{describe_device()}")
         self._resources.enter_context(Progress(self._status, config.env))
         spec, rows = envs.describe(config.env, config.env_options).spec, len(self._members)
         keys = per_job(config.seed, lambda seed: np.asarray(jax.random.PRNGKey(seed)))
@@ -226,6 +228,8 @@ def _new_state(config: RunConfig, init: Any, spec: Spec, jobs: int, key: jax.Arr
     state = init(config, spec, key)
     each = COPIES_OF_A_STATE * sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(state))
     each += COPIES_OF_A_STATE * 4 * config.rollout_size * spec.frame_bytes
+    if jax.default_backend() != "cpu":
+        each += memory.working_bytes(config, spec, policy_of(state)) - memory.SLACK
     if jobs > 1 and jobs * each > free_memory():
         raise TooMany(max(1, free_memory() // each))
     return state

@@ -12,6 +12,8 @@ CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 WIDTH_FLAG = "--xla_cpu_prefer_vector_width"
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, KEPT_BYTES = -1, -3, 2**29
 
+sharers = 1  # The workers of a sweep that divide the host's memory, this one included.
+
 
 def cores() -> int:
     """EnvPool would start a thread for every core of the host, whatever this job's share."""
@@ -23,10 +25,10 @@ def free_memory() -> int:
     """The bytes that can still be allocated on the device."""
     if stats := jax.local_devices()[0].memory_stats():
         return stats["bytes_limit"] - stats["bytes_in_use"]
-    free = psutil.virtual_memory().available
+    whole = (memory := psutil.virtual_memory()).total
     if CGROUP_LIMIT.exists() and (limit := CGROUP_LIMIT.read_text().strip()).isdigit():
-        free = min(free, int(limit) - psutil.Process().memory_info().rss)
-    return free
+        whole = min(whole, int(limit))
+    return min(memory.available, whole // sharers - psutil.Process().memory_info().rss)
 
 
 def in_bytes(size: float) -> str:

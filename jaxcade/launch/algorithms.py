@@ -31,6 +31,7 @@ class algorithm_of:
     train: Callable[..., Any]
     act: Callable[..., Any]
     make_policy: Callable[..., Model]
+    predict: Callable[..., Any]  # Only for `Run.predict`.
 
     def __init__(self, config_type: type) -> None:
         self._type = config_type
@@ -123,7 +124,7 @@ def policy_template(config: RunConfig) -> Model:
 
 
 def serving(action_space: str) -> list[str]:
-    """The algorithms that can serve any env with this `Spec.action_space`."""
+    """The algorithms that can serve any env with this `Spec.action_kind`."""
     configs = {name: find_algorithm(name).Config for name in stock_algorithms()}
     return [
         name

@@ -12,7 +12,8 @@ import jaxcade
 TOOLS = {
     "evaluate": "score, record or watch the agent of a run",
     "report": "draw figures and tables from folders of runs",
-    "runs": "list runs",
+    "runs": "list, filter and sort runs",
+    "repeat": "run a run again, with any other settings",
     "diff": "compare the settings and code of two runs, or a run with today's code",
     "search": "search for an algorithm's best settings with Optuna",
     "keep": "copy a run's curve into a folder fit to commit",

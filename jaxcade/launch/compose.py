@@ -2,12 +2,10 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -15,9 +13,14 @@ import envs
 from jaxcade import RunError
 from jaxcade.config import ConfigT, Origin, RunConfig, build, flatten, learning_settings, to_dict
 from jaxcade.launch.algorithms import find_algorithm, name_of, serving
+from jaxcade.launch.overrides import parse_overrides
 from jaxcade.launch.recipes import Recipes
+from jaxcade.launch.saved import saved_run
 from jaxcade.model import fitting_network, network_class
 from jaxcade.runs.source import remember_imports
+
+MOST_COMBINATIONS = 512
+FEWEST_ROWS = 40  # Of metrics, so that a short run has a curve too.
 
 
 def load_config(algorithm: str | type[RunConfig], *overrides: str, **settings: Any) -> Any:
@@ -28,6 +31,7 @@ def load_config(algorithm: str | type[RunConfig], *overrides: str, **settings: A
     kind = algorithm if isinstance(algorithm, type) else find_algorithm(str(algorithm)).Config
     given, classes = parse_overrides(overrides), {}
     for key, value in settings.items():
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
         if isinstance(value, type):
             classes[key] = value
         OmegaConf.update(
@@ -36,25 +40,6 @@ def load_config(algorithm: str | type[RunConfig], *overrides: str, **settings: A
     config = compose(kind, given, classes=classes)
     remember_imports()
     return config
-
-
-def parse_overrides(overrides: Iterable[str]) -> DictConfig:
-    given = OmegaConf.create()
-    try:
-        for override in OverridesParser.create().parse_overrides(list(overrides)):
-            if override.is_sweep_override():
-                raise RunError(f"{override.input_line} is a sweep. Load one config for each value.")
-            OmegaConf.update(given, override.key_or_group, override.value())
-    except HydraException as error:
-        raise RunError(unreadable_override(error)) from None
-    return given
-
-
-def unreadable_override(error: Exception) -> str:
-    return (
-        f"Hydra cannot read an override: {str(error).splitlines()[0]}\n"
-        "Write key=value, and quote a value with unusual characters: \"run_dir='my café'\"."
-    )
 
 
 def compose(
@@ -76,14 +61,26 @@ def compose(
         kept = {key: kind for key, kind in own.items() if merged[key] == defaults[key]}
         return build(config_type, merged | kept | dict(classes))
 
-    first = layered()
-    env, implied = envs.describe(first.env, first.env_options), envs.implied_options(first.env)
-    fitting = {"network": fitting_network(env.spec)} if defaults["network"] == "nature" else {}
-    preset = recipes.preset(first.preset, env.family) if first.preset else {}
-    config = complete(
-        layered(fitting, recipes.for_family(env.family), preset, {"env_options": implied})
-    )
-    typed = dict(flatten({"env_options": implied})) | _typed(given)
+    first, typed = layered(), _typed(given)
+    if saved := saved_run(config_type, first, typed):
+        if saved.is_preset:  # The run's own preset names the method.
+            given = cast(DictConfig, OmegaConf.merge(given, {"preset": saved.settings["preset"]}))
+        config, typed = complete(layered(saved.settings)), saved.command | typed
+    else:
+        first = layered(recipes.env_of(first.preset))
+        env, implied = envs.describe(first.env, first.env_options), envs.implied_options(first.env)
+        suggested = {"env": first.env, "env_options": dict(env.suggested)}
+        env = envs.describe(first.env, layered(suggested).env_options) if env.suggested else env
+        fitting = {"network": fitting_network(env.spec)} if defaults["network"] == "nature" else {}
+        preset = recipes.preset(first.preset, env.family) if first.preset else DictConfig({})
+        family = recipes.for_family(env.family)
+        config = complete(layered(suggested, fitting, family, preset, {"env_options": implied}))
+        typed = dict(flatten({"env_options": implied})) | typed
+        if "log.every_steps" not in typed | _typed(preset):
+            every = max(1, min(config.log.every_steps, config.total_steps // FEWEST_ROWS))
+            config = dataclasses.replace(
+                config, log=dataclasses.replace(config.log, every_steps=every)
+            )
     origin = Origin(typed, dict(flatten(learning_settings(config))))
     return dataclasses.replace(config, composed_from=origin)
 
@@ -98,17 +95,29 @@ def _fields(config: RunConfig) -> dict[str, Any]:
     return {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
 
 
+def _require_served(config: RunConfig, env: envs.Description) -> None:
+    spec, name = env.spec, name_of(type(config))
+    if (kind := spec.action_kind) not in config.action_spaces:
+        bounds = " Or give its action_space bounds." * (not spec.bounded)
+        raise RunError(
+            f"{env.name} has {kind} actions, which {name} cannot serve. "
+            f"These can: {', '.join(serving(kind))}.{bounds}"
+        )
+    if spec.factors and spec.actions > MOST_COMBINATIONS and "factored" not in config.action_spaces:
+        raise RunError(
+            f"The choices of {env.name} make {spec.actions:,} combinations. {name} learns a value "
+            f"for each, and takes {MOST_COMBINATIONS} at most. These make each choice by itself: "
+            f"{', '.join(serving('factored'))}."
+        )
+
+
 def complete(config: ConfigT, config_type: type[ConfigT] | None = None) -> ConfigT:
     """Checks a config against its env, and spells out every value that is left to be derived."""
     config = build(config_type or type(config), _fields(config))
     env = envs.describe(config.env, config.env_options)
     if config.needs_two_players and not env.opponents:
         raise RunError(f"{env.name} is no game for two. Try ConnectFour or football:1_vs_1_easy.")
-    if (kind := env.spec.action_space) not in config.action_spaces:
-        raise RunError(
-            f"{env.name} has {kind} actions, which {name_of(type(config))} cannot serve. "
-            f"These can: {', '.join(serving(kind))}."
-        )
+    _require_served(config, env)
     needs, axes = ("teams", 2) if config.network == "teams" else ("images", 3)
     if (
         not network_class(config)
@@ -120,6 +129,8 @@ def complete(config: ConfigT, config_type: type[ConfigT] | None = None) -> Confi
         raise RunError(
             f"xla_rollout serves EnvPool's 32-bit tasks, and {env.name} is none. Leave it out."
         )
+    if config.act_ahead and (config.xla_rollout or env.on_device):
+        raise RunError("act_ahead is for envs that the host steps. Set act_ahead=false.")
     config.check()
     mode = config.wandb.mode or os.environ.get("WANDB_MODE", "offline")
     settings = _fields(config) | {

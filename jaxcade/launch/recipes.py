@@ -51,6 +51,11 @@ class Recipes:
             )
         return self.presets[preset.lower()]
 
+    def env_of(self, preset: str | None) -> DictConfig:
+        """The env and its options, where a preset names them."""
+        settings = _nested(self.read(self.path_of(preset)) if preset else None)
+        return OmegaConf.masked_copy(settings, ["env", "env_options"] if "env" in settings else [])
+
     def preset(self, name: str, family: str) -> DictConfig:
         if not (settings := self.read(path := self.path_of(name))):
             raise RunError(f"The preset {path} is empty. Give it lines of the form `key: value`.")
@@ -60,10 +65,6 @@ class Recipes:
             raise RunError(
                 f"preset={name} is for {', '.join(families)} envs, not for {family} ones. "
                 "Leave it out to get the family's defaults."
-            )
-        if "env" in settings:
-            raise RunError(
-                f"The preset {path} names an env. Give env= on the command line instead."
             )
         only_for = settings.pop("only_for", None) or {}
         return cast(DictConfig, OmegaConf.merge(_nested(settings), _nested(only_for.get(family))))

@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
@@ -14,6 +13,7 @@ from jaxcade import RunError
 from envs import EnvError, user_modules
 from jaxcade.config import RunConfig
 from jaxcade.launch.algorithms import reference_to
+from jaxcade.launch.overrides import parse, values_of
 from jaxcade.launch.recipes import Recipes
 from jaxcade.runs.identity import ON_RAY, files_of
 from jaxcade.runs.source import SourceFile
@@ -88,13 +88,5 @@ class NoteFiles(Callback):
 
 
 def _values(words: Iterable[str]) -> dict[str, list[str]]:
-    return {
-        override.key_or_group: [
-            str(getattr(value, "text", value))
-            for value in (
-                override.sweep_iterator() if override.is_sweep_override() else [override.value()]
-            )
-        ]
-        for override in OverridesParser.create().parse_overrides(list(words))
-        if override.key_or_group in NAMING_FILES
-    }
+    naming = (each for each in parse(words, in_sweep=True) if each.key_or_group in NAMING_FILES)
+    return {each.key_or_group: [str(value) for value in values_of(each)] for each in naming}

@@ -10,8 +10,6 @@ from typing import Any
 
 import jax
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
 
 import envs
 from jaxcade import RunError
@@ -21,7 +19,8 @@ from jaxcade.distributed.jobs import Job, TooMany
 from jaxcade.distributed.machine import cores
 from jaxcade.distributed.stacked import NotVectorizable, Stacked
 from jaxcade.launch.algorithms import algorithm_of
-from jaxcade.launch.compose import load_config, unreadable_override
+from jaxcade.launch.compose import load_config
+from jaxcade.launch.overrides import parse
 from jaxcade.launch.signals import StopRequest
 from jaxcade.logs.progress import say
 from jaxcade.runs.run import Run
@@ -30,15 +29,8 @@ JOBS_A_CORE = 16  # Beyond this a CPU gains nothing more, and their arrays leave
 JOBS_AN_ACCELERATOR = 256
 # What only a job's own `Training` reads.
 OWN = (
-    "seed",
-    "preset",
-    "stop_step",
-    "stop_return",
-    "runs_root",
-    "run_dir",
-    "resume",
-    "wandb",
-    "log",
+    *("seed", "preset", "name", "tags", "stop_step", "stop_return", "runs_root", "run_dir"),
+    *("resume", "wandb", "log"),
 )
 Train = Callable[[RunConfig], Any]
 
@@ -51,11 +43,7 @@ def train_sweep(
     As on the command line, finished jobs stand and the others resume. An interrupt saves all, and
     returns those that had begun.
     """
-    try:
-        parsed = OverridesParser.create().parse_overrides(list(overrides))
-        (combinations,) = BasicSweeper.split_arguments(parsed, None)
-    except HydraException as error:
-        raise RunError(unreadable_override(error)) from None
+    (combinations,) = BasicSweeper.split_arguments(parse(overrides, in_sweep=True), None)
     configs = [load_config(algorithm, *words, **settings) for words in combinations]
     outcomes = train_all([dataclasses.replace(c, resume=c.resume or "auto") for c in configs], loss)
     if failures := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:

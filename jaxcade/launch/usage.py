@@ -6,7 +6,8 @@ import re
 import sys
 
 from jaxcade.config import RunConfig, flatten, to_dict
-from jaxcade.launch.compose import compose, parse_overrides
+from jaxcade.launch.compose import compose
+from jaxcade.launch.overrides import parse_overrides
 from jaxcade.launch.recipes import Recipes
 from jaxcade.runs.folder import as_typed
 

@@ -5,7 +5,7 @@ import itertools
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,11 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from jaxcade import RunError
+from jaxcade.distributed import machine
+from jaxcade.distributed.accelerator import installed_cards
 from jaxcade.launch.signals import stop_signals
+
+FRACTIONS = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
 
 _slot: filelock.BaseFileLock | None = None  # A worker holds its place for as long as it lives.
 _signals: list[int] = []
@@ -77,6 +81,13 @@ def share(
     return cores[start : max(stop, start + 1)], gpus[slot % len(gpus)] if gpus else None
 
 
+def memory_share(slot: int, workers: int, cards: int, given: Mapping[str, str]) -> dict[str, str]:
+    """JAX lets each process take three quarters of its card, however many share that."""
+    key = next((key for key in FRACTIONS if key in given), FRACTIONS[0])
+    sharing = len(range(slot % cards, max(workers, slot + 1), cards))
+    return {key: given.get(key) or f"{0.75 / sharing:.4f}"}
+
+
 def _note_signals() -> None:
     """A worker that died of a signal, even an idle one, would make joblib kill the others."""
     for number in stop_signals():
@@ -97,12 +108,13 @@ def _settle() -> None:
     process = psutil.Process()
     jobs = hydra.launcher.n_jobs
     workers = jobs if jobs > 0 else effective_n_jobs(jobs)
-    installed = range(len(list(Path("/dev").glob("nvidia[0-9]*"))))
+    installed = range(installed_cards())
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, installed)))
-    cores, gpu = share(
-        slot, workers, process.cpu_affinity() or [], visible.split(",") if visible else []
-    )
+    gpus = visible.split(",") if visible else []
+    cores, gpu = share(slot, workers, process.cpu_affinity() or [], gpus)
+    machine.sharers = workers
     process.cpu_affinity(cores)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+        os.environ.update(memory_share(slot, workers, len(gpus), os.environ))

@@ -8,6 +8,7 @@ from matplotlib.ticker import EngFormatter
 from jaxcade.logs.scores import RECENT_EPISODES
 from jaxcade.runs.folder import Row
 
+FEW_POINTS = 10
 SERIES = {
     "episode_return": {"label": "training episodes", "color": "C0", "alpha": 0.3, "linewidth": 1},
     "recent_return": {"label": f"mean of the last {RECENT_EPISODES}", "color": "C0"},
@@ -30,6 +31,7 @@ def learning_curve(rows: list[Row], title: str) -> Figure:
     axes.set_title(title, parse_math=False)
     for key, style in SERIES.items():
         if points := [(row["step"], row[key]) for row in rows if key in row]:
+            style = {"marker": "." if len(points) < FEW_POINTS else ""} | style  # type: ignore[operator]
             axes.plot(*zip(*points, strict=True), **style)  # type: ignore[arg-type]
     if axes.lines:
         axes.legend(frameon=False)

@@ -52,8 +52,9 @@ class MetricsLog:
         self._unfetched.append(metrics)
 
     def add_episodes(self, episodes: Sequence[Any]) -> None:
-        for name, field in OF_EPISODES.items():
-            self._sum(name, sum(getattr(episode, field) for episode in episodes), len(episodes))
+        for episode in episodes:
+            for name, value in episode.numbers.items():
+                self._sum(OF_EPISODES + name, value)
 
     def _sum(self, name: str, value: float, count: int = 1) -> None:
         total, before = self._sums.get(name, (0.0, 0))

@@ -13,9 +13,11 @@ from jaxcade.logs.scores import Scores
 from jaxcade.logs.trackers import Trackers
 from jaxcade.runs.claim import Claim
 from jaxcade.runs.files import write_json
-from jaxcade.runs.folder import FORMAT, write_settings, write_source
+from jaxcade.runs.folder import FORMAT, read_rows, write_settings, write_source
 from jaxcade.runs.identity import Identity
 from jaxcade.runs.provenance import provenance
+
+SCHEDULES = "learning_rate", "epsilon"
 
 
 class RunLog:
@@ -41,7 +43,10 @@ class RunLog:
         self.unlogged: dict[str, float] = (saved or {}).get("unlogged", {})  # An evaluation.
         if saved:
             clock.load_state(saved["clock"])
-        self._summary = {"format": FORMAT, "algorithm": identity.algorithm} | earlier
+        self._summary: dict[str, Any] = {
+            "format": FORMAT,
+            "algorithm": identity.algorithm,
+        } | earlier
         self._summary |= {
             "format": FORMAT,
             "algorithm_file": reference_to(type(config)),
@@ -56,7 +61,10 @@ class RunLog:
             **provenance([file.path for file in identity.files.values()]),
         }
         self.write_summary("running")
-        write_settings(self._folder, to_dict(config))
+        self._unmeasured = any("values" not in each for each in earlier["extensions"][-1:])
+        write_settings(
+            self._folder, to_dict(config) | {key: earlier[key] for key in ("name", "tags")}
+        )
         texts = {name: file.text for name, file in identity.files.items()}
         write_source(self._folder, identity.source, texts)
         self.metrics = MetricsLog(self._folder, saved and saved["log"])
@@ -83,7 +91,19 @@ class RunLog:
             self.metrics.add_episodes(episodes)
         if metrics:
             self.metrics.add(metrics)
+            if self._unmeasured:
+                self._note_schedules(metrics)
             self._clock.tick(step)
+
+    def _note_schedules(self, metrics: Mapping[str, Any]) -> None:
+        """An extension records their values in the last row before it, and at its first update."""
+        extension, self._unmeasured = self._summary["extensions"][-1], False
+        rows = [row for row in read_rows(self._folder) if row["step"] <= extension["step"]]
+        extension["values"] = {
+            key: [before[-1], float(metrics[key])]
+            for key in SCHEDULES
+            if key in metrics and (before := [row[key] for row in rows if key in row])
+        }
 
     def add_evaluation(self, step: int, metrics: dict[str, float]) -> None:
         """`step` is that of the policy, which lies in the past if it was evaluated elsewhere."""

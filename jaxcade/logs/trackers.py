@@ -10,6 +10,8 @@ from jaxcade.config import RunConfig, experiment_id, to_dict
 from jaxcade.logs.progress import say
 from jaxcade.runs.folder import Row, label
 
+LONGEST_TAG = 64  # That W&B takes.
+
 
 class TensorBoard:
     def __init__(self, config: RunConfig, folder: Path, summary: dict[str, Any]) -> None:
@@ -38,7 +40,7 @@ class Wandb:
             say("W&B has no API key, so it logs offline. Run `wandb login`, then `wandb sync`.")
             mode = "offline"
         algorithm = label(summary["algorithm"], summary["variant"])
-        group = f"{algorithm}-{config.env}-{experiment_id(config)}"
+        group = f"{summary['name'] or algorithm}-{config.env}-{experiment_id(config)}"
         self._run = wandb.init(
             mode=mode,
             project=config.wandb.project,
@@ -47,6 +49,7 @@ class Wandb:
             id=summary["id"],
             resume="allow",  # Offline too, so that a sync joins the parts of a resumed run.
             group=group,
+            tags=[tag[:LONGEST_TAG] for tag in summary["tags"]],
             name=f"{group}-{folder.name}",
             config=to_dict(config) | {"algorithm": algorithm},
             reinit="create_new",

@@ -1,21 +1,24 @@
-"""The checkpoints of one run: the last two whole states, and the best policy."""
+"""The checkpoints of one run: the last two whole states, the best policy, and any that are kept."""
 
+import numbers
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxcade import RunError
+from jaxcade.config import RunConfig
 from jaxcade.history import History
 from jaxcade.logs.progress import say
 from jaxcade.model import Model
 from jaxcade.runs import archive, segments
 
 KEPT = 2
-Which = Literal["last", "best"]
+Which = Literal["last", "best"] | int  # Or a step that was kept.
 
 
 class NonFiniteError(RunError):
@@ -43,10 +46,19 @@ def policy_of(state: Any) -> Model:
     return policy
 
 
+def agent_of(state: Any) -> dict[str, Any]:
+    """The policy, and the scalars beside it, such as the unit of its values."""
+    others = {name: x for name, x in fields_of(state).items() if name != "policy"}
+    leaves = archive.named_leaves(others).items()
+    scalars = {name: x for name, x in leaves if getattr(x, "ndim", None) == 0}
+    return scalars | {"policy": policy_of(state)}
+
+
 class Checkpoints:
     """A state is a pytree with a `policy`. If it has a `history`, that is saved row by row."""
 
-    def __init__(self, run_folder: Path) -> None:
+    def __init__(self, run_folder: Path, config: RunConfig | None = None) -> None:
+        self._config = config
         self._folder = run_folder / "checkpoints"
         self._rows, self._best = self._folder / "history", self._folder / "best.npz"
         self._forms = dict[str, Any]()  # Of each field of a new state.
@@ -102,17 +114,22 @@ class Checkpoints:
             for problem, damaged in zip(problems, paths, strict=False):
                 say(f"{problem} Resuming from the checkpoint before it.")
                 damaged.rename(damaged.with_suffix(".damaged"))
-            self._drop_best(after=notes["step"])
+            self._drop_policies(after=notes["step"])
             return state, notes
         if problems:
             raise RunError(f"No checkpoint loads. {' '.join(problems)} Use resume=fresh.")
         self.drop_history()
-        self._drop_best(after=0)
+        self._drop_policies(after=0)
         return new_state(), None
 
     def _load(self, path: Path, template: Any) -> tuple[Any, dict[str, Any]]:
         (arrays, notes), (fields, history) = archive.load(path), _without_history(template)
         grown = notes.get("fields", {})
+        if history and "history/written" not in arrays:  # The run had finished, and is extended.
+            assert self._config
+            written = jnp.int32(notes["step"] // self._config.num_envs)
+            grown |= {name: fields[name] for name in self._config.beside_history if name in fields}
+            grown["history"] = history._replace(written=written)
         alike = {name: value for name, value in fields.items() if name not in grown}
         fields = archive.fill(alike, arrays, path) | grown
         if history and "history/written" in arrays:
@@ -124,16 +141,25 @@ class Checkpoints:
     def is_best(self, score: float) -> bool:
         return score >= self._of_best("score", -np.inf)
 
-    def save_best(self, policy: Model, score: float, step: int) -> None:
-        _require_finite(policy)
-        archive.save(
-            self._best, archive.named_leaves({"policy": policy, "score": score, "step": step})
-        )
+    def save_best(self, agent: dict[str, Any], score: float, step: int) -> None:
+        _require_finite(agent["policy"])
+        archive.save(self._best, archive.named_leaves(agent | {"score": score, "step": step}))
 
-    def _drop_best(self, after: int) -> None:
+    def keep(self, agent: dict[str, Any], step: int) -> None:
+        _require_finite(agent["policy"])
+        archive.save(self._folder / f"policy-{step:010d}.npz", archive.named_leaves(agent))
+
+    def kept(self) -> dict[int, Path]:
+        paths = sorted(self._folder.glob("policy-*.npz"))
+        return {int(path.stem.removeprefix("policy-")): path for path in paths}
+
+    def _drop_policies(self, after: int) -> None:
         """A policy from steps that will be played anew is no part of this run."""
         if self._of_best("step", 0) > after:
             self._best.unlink()
+        for step, path in self.kept().items():
+            if step > after:
+                path.unlink()
 
     def _of_best(self, name: str, otherwise: float) -> float:
         try:
@@ -156,10 +182,8 @@ class Checkpoints:
     def policy_arrays(
         self, which: Which = "last", snapshot: int | None = None
     ) -> tuple[Path, archive.Arrays]:
-        if which not in ("last", "best"):
-            raise RunError(f"A checkpoint is last or best, not {which!r}.")
         problems = []
-        for path in self.newest_first() if which == "last" else [self._best]:
+        for path in self._paths(which):
             try:
                 prefix = "policy/" if snapshot is None else _pool_slot(path, snapshot)
                 arrays, _ = archive.load(path, prefix)
@@ -170,6 +194,29 @@ class Checkpoints:
                 say(f"{problem} Using the checkpoint before it.")
             return path, {name.removeprefix(prefix): array for name, array in arrays.items()}
         raise RunError(" ".join([f"{self._folder} has no usable {which} checkpoint.", *problems]))
+
+    def load_scalars(self, which: Which) -> dict[str, float]:
+        """Those of the state, by their paths. A policy's file of format 1 has the last state's."""
+        paths = self.policy_arrays("last")[0], self.policy_arrays(which)[0]
+        arrays = {name: x for path in paths for name, x in archive.load(path)[0].items()}
+        return {
+            name: float(x) for name, x in arrays.items() if not x.ndim and x.dtype.kind in "biuf"
+        }
+
+    def _paths(self, which: Which) -> list[Path]:
+        if which in ("last", "best"):
+            return self.newest_first() if which == "last" else [self._best]
+        kept = self.kept()
+        # A run takes whole rollouts, so it keeps a policy a little after the step that was asked.
+        near = self._config.rollout_size if self._config else 1
+        if isinstance(which, numbers.Real) and (
+            paths := [kept[s] for s in kept if 0 <= s - which < near]
+        ):
+            return paths
+        steps = ", ".join(map(str, kept)) or "none, as checkpoint.keep_every_steps was not set"
+        raise RunError(
+            f"A checkpoint is last or best, or a kept step, not {which!r}. Kept: {steps}."
+        )
 
 
 def _without_history(state: Any) -> tuple[dict[str, Any], History | None]:

@@ -6,11 +6,9 @@ import re
 import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import filelock
 
 from jaxcade import RunError
 from jaxcade.config import experiment_id
@@ -18,8 +16,7 @@ from jaxcade.logs.progress import say
 from jaxcade.runs.earlier import EarlierRun, Request
 from jaxcade.runs.files import write_json
 from jaxcade.runs.folder import FORMAT, blank_summary, unwritable
-
-LOCK = ".lock"
+from jaxcade.runs.lock import Busy, locked
 
 
 class Claim(NamedTuple):
@@ -34,9 +31,9 @@ def claim(request: Request) -> Iterator[Claim]:
     """The folder of this run, new or not, locked."""
     try:
         chosen, lock = _choose(request)
-    except filelock.Timeout as error:
+    except Busy as error:
         raise RunError(
-            f"Another process is training in {Path(error.lock_file).parent}. "
+            f"Another process is training in {error.folder}. "
             "Stop it, or use another seed or resume=fresh."
         ) from None
     except OSError as error:
@@ -44,21 +41,21 @@ def claim(request: Request) -> Iterator[Claim]:
     try:
         yield chosen
     finally:
-        lock.release()
+        lock.close()
 
 
-def _choose(request: Request) -> tuple[Claim, filelock.BaseFileLock]:
+def _choose(request: Request) -> tuple[Claim, ExitStack]:
     config, base = request.config, _base(request)
     resume = config.resume or ("auto" if config.run_dir else "fresh")
     new = Claim(base, _new_summary(request), request.settings)
     if resume != "fresh" and (run := _find(request, base)):
         changes = run.changes()
         if not changes or resume == "continue":
-            lock = _lock(run.folder)
+            lock = locked(run.folder)
             try:  # Another process may have gone on with it until a moment ago.
                 return _take_up(EarlierRun(run.folder, request), request), lock
             except BaseException:
-                lock.release()
+                lock.close()
                 raise
         changed = f"Changed since the run in {run.folder}: {'; '.join(changes.values())}."
         if not run.finished and run.has_checkpoint:
@@ -88,7 +85,8 @@ def _find(request: Request, base: Path) -> EarlierRun | None:
         lost = run.summary["checkpoint_step"] and not (run.finished or run.has_checkpoint)
         named = bool(config.run_dir) and run.folder == base
         newness = -run.summary["created"], -_number(run.folder)
-        return bool(run.changes()), not run.same_settings, bool(lost), not named, *newness
+        other = not run.is_to_be_extended
+        return other, bool(run.changes()), not run.same_settings, bool(lost), not named, *newness
 
     if not runs:
         return None
@@ -102,7 +100,7 @@ def _find(request: Request, base: Path) -> EarlierRun | None:
 def _other_seed(request: Request, base: Path) -> EarlierRun | None:
     """A run of the same command under older defaults, whose sweep this seed would split."""
     runs = _asked_for(_relatives(base, "seed*", None), request)
-    runs = [run for run in runs if not run.lost_settings]
+    runs = [run for run in runs if not (run.lost_settings or run.summary["extensions"])]
     if not runs or any(run.same_settings for run in runs):
         return None
     return max(runs, key=lambda run: run.summary["created"])
@@ -123,12 +121,18 @@ def _asked_for(folders: Iterable[Path], request: Request) -> list[EarlierRun]:
     for folder in folders:
         with suppress(RunError):  # A damaged run of other settings is not in the way.
             run = EarlierRun(folder, request)
-            runs += [run] if run.same_method and run.is_asked_for else []
+            # An extended run is not what its new total_steps would have given from the start.
+            fits = run.same_command if run.summary["extensions"] else run.is_asked_for
+            runs += [run] if run.same_method and fits else []
     return runs
 
 
 def _take_up(run: EarlierRun, request: Request) -> Claim:
     summary, config, changes = run.summary, request.config, run.changes()
+    labels = {key: x for key, x in _labels(request).items() if x and x != summary[key]}
+    summary |= labels
+    if run.is_to_be_extended:
+        return _extended(run, request)
     stands = run.finished
     if not stands and summary["checkpoint_step"] and not run.has_checkpoint:
         stands = _has_met_its_stop(run, request)
@@ -142,11 +146,29 @@ def _take_up(run: EarlierRun, request: Request) -> Claim:
         summary["predated"] |= run.predated
     for key in changes:
         summary["equivalent"][key].append(request.hashes[key])
-    if request.command not in summary["commands"]:
+    if request.command not in summary["commands"] and not summary["extensions"]:
         summary["commands"].append(request.command)
-    if changes and stands:
+    if (changes or labels) and stands:
         write_json(run.folder / "summary.json", summary | {"format": FORMAT})
     return Claim(run.folder, summary, run.settings | {"seed": config.seed}, stands)
+
+
+def _extended(run: EarlierRun, request: Request) -> Claim:
+    summary, changes = run.summary, run.changes()
+    before, after = run.settings["total_steps"], request.config.total_steps
+    if not run.has_checkpoint:
+        raise RunError(f"The checkpoints of {run.folder} are gone, so it cannot be extended.")
+    if changes.pop("experiment") and changes:
+        say(f"Changed, and counted as the same run: {'; '.join(changes.values())}.")
+    for key in changes:
+        summary["equivalent"][key].append(request.hashes[key])
+    summary["equivalent"]["experiment"].append(summary["experiment"])
+    summary["predated"] |= run.predated
+    schedules = f"Each schedule over total_steps goes on as in a run of {after:,} steps."
+    extension = {"step": summary["step"], "from": before, "to": after, "schedules": schedules}
+    summary["extensions"] = [*summary["extensions"], extension]
+    say(f"Extending the run from {before:,} to {after:,} steps. {schedules}")
+    return Claim(run.folder, summary, request.settings)
 
 
 def _has_met_its_stop(run: EarlierRun, request: Request) -> bool:
@@ -159,10 +181,14 @@ def _has_met_its_stop(run: EarlierRun, request: Request) -> bool:
 
 def _new_summary(request: Request) -> dict[str, Any]:
     new = {"id": uuid.uuid4().hex[:12], "created": round(time.time(), 3), "sources": []}
-    return blank_summary() | new | {"commands": [request.command]}
+    return blank_summary() | new | _labels(request) | {"commands": [request.command]}
 
 
-def _open_new(new: Claim, patient: bool) -> tuple[Claim, filelock.BaseFileLock]:
+def _labels(request: Request) -> dict[str, Any]:
+    return {"name": request.config.name, "tags": list(request.config.tags)}
+
+
+def _open_new(new: Claim, patient: bool) -> tuple[Claim, ExitStack]:
     """With `patient`, a folder that another process has just taken is passed over."""
     base = new.folder
     taken = [_number(path) for path in _attempts(base) if _is_run(path)]
@@ -172,8 +198,8 @@ def _open_new(new: Claim, patient: bool) -> tuple[Claim, filelock.BaseFileLock]:
         if found := [name for name in names if (folder / name).exists()]:
             raise RunError(f"{folder} is no run but holds a {found[0]}. Choose another run_dir.")
         try:
-            return new._replace(folder=folder), _lock(folder)
-        except filelock.Timeout:
+            return new._replace(folder=folder), locked(folder)
+        except Busy:
             if not patient:
                 raise
     raise AssertionError("unreachable")
@@ -201,10 +227,3 @@ def _attempts(base: Path) -> list[Path]:
 
 def _number(folder: Path) -> int:
     return int(match[1]) if (match := re.search(r"\.run(\d+)$", folder.name)) else 1
-
-
-def _lock(folder: Path) -> filelock.BaseFileLock:
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / LOCK)
-    lock.acquire(blocking=False)
-    return lock

@@ -148,12 +148,33 @@ class EarlierRun:
                 "its own. Put the file back, or start a new run with resume=fresh."
             )
         differences = self.differences()
-        if self.lost_settings or ("seed" not in differences and self.is_asked_for):
+        if self.lost_settings or self.is_to_be_extended:
             return
+        longer = self.settings["total_steps"] < self._request.config.total_steps
+        if "seed" not in differences and self.is_asked_for:
+            return
+        if longer and differences.keys() == {"total_steps"}:
+            remedy = (
+                "Add resume=continue" if self.finished else "Let it finish, and then repeat this"
+            )
+            raise RunError(
+                f"The run in {self.folder} has {differences['total_steps']}. {remedy} to extend it."
+            )
         listed = ", ".join(differences.values()) or "a setting that its Config has no more"
         raise RunError(
             f"The run in {self.folder} has {listed}. Restore that, or choose another run_dir."
         )
+
+    @property
+    def is_to_be_extended(self) -> bool:
+        config = self._request.config
+        named = config.run_dir and Path(config.run_dir).expanduser().resolve() == self.folder
+        if not (named and config.resume == "continue" and self.finished) or self.lost_settings:
+            return False
+        longer = (
+            config.total_steps > self.summary["step"] and "total_steps" in self._request.command
+        )
+        return longer and self.differences().keys() == {"total_steps"}
 
     @property
     def is_asked_for(self) -> bool:

@@ -13,12 +13,7 @@ from jaxcade.runs.files import write_json, write_text
 
 FORMAT = 2
 Row = dict[str, float]
-# The metrics that are means over a row's episodes, and the fields of `Episode` behind them.
-OF_EPISODES = {
-    "episode_return": "score",
-    "episode_length": "length",
-    "episode_truncated": "truncated",
-}
+OF_EPISODES = "episode_"  # How the metrics begin that are means over a row's episodes.
 OPERATIONAL_IN_FORMAT_1 = {
     *("preset", "stop_step", "stop_return", "runs_root", "run_dir", "resume", "deterministic"),
     *("xla_rollout", "devices", "ray_address", "distributed", "eval", "checkpoint", "log", "wandb"),
@@ -50,7 +45,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
         if summary["format"] > FORMAT:
             version = summary["format"]
             raise RunError(f"{folder} has run format {version}. Upgrade jaxcade to open it.")
-        return _from_format_1(summary) if summary["format"] == 1 else summary
+        return _from_format_1(summary) if summary["format"] == 1 else blank_summary() | summary
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RunError(
             f"{folder} is not a whole run folder: cannot read its summary.json ({error}). "
@@ -76,7 +71,7 @@ def blank_summary() -> dict[str, Any]:
     return {
         **dict.fromkeys(("algorithm_file", "files", "init_weights", "experiment")),
         **{"created": 0, "checkpoint_step": 0, "commands": [], "gaps": [], "predated": {}},
-        "mostly_cut": False,
+        **{"mostly_cut": False, "name": None, "tags": [], "extensions": []},
         "equivalent": {"source": [], "init_weights": [], "experiment": []},
     }
 

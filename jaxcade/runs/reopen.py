@@ -41,7 +41,8 @@ def load_config_of(folder: Path, trust: bool, algorithm: Any, given: dict[str, A
         )
     settings = {key: x for key, x in (summary["predated"] | saved).items() if key in known} | given
     config: RunConfig = build(kind, settings | {"composed_from": None})
-    allowed(envs.user_module(config.env))
+    for module in envs.named_modules(config.env, config.env_options):
+        allowed(module)
     if isinstance(config.network, str) and (home := config.network.rpartition(":")[0]) != home_of(
         kind
     ):

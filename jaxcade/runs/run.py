@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
 import numpy as np
 
 import envs
@@ -15,14 +14,16 @@ from jaxcade import RunError
 from jaxcade.collect.evaluation import play_episodes
 from jaxcade.collect.partial_rollout import Act
 from jaxcade.collect.video import Video, screens, write
+from jaxcade.collector import Episode
+from jaxcade.compilation import compiled
 from jaxcade.launch.algorithms import algorithm_of, policy_template
+from jaxcade.launch.compose import load_config
 from jaxcade.model import Model
 from jaxcade.rivals import Lineup, act_once
-from jaxcade.rollout import Recalled
 from jaxcade.runs.checkpoints import Checkpoints, Which
 from jaxcade.runs.folder import Row, label, read_rows, read_settings, read_summary
+from jaxcade.runs.observations import Observer
 from jaxcade.runs.reopen import load_config_of
-from networks.lstm import Past
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,7 +54,7 @@ class Run:
         self.folder, self._own_act = folder, act
         self._load_config = config or functools.partial(load_config_of, folder, False, None, {})
         self._policies: dict[tuple[Any, ...], Model] = {}
-        self._memory: list[Any] = []
+        self._scalars: tuple[Model | None, dict[str, float]] = None, {}
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -76,9 +77,22 @@ class Run:
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng(self.config.seed)
 
+    @functools.cached_property
+    def _env(self) -> envs.Description:
+        return envs.describe(self.config.env, self.config.env_options)
+
+    @functools.cached_property
+    def _observer(self) -> Observer:
+        return Observer(self._env, self.policy().memory_shape)
+
+    @property
+    def kept_steps(self) -> list[int]:
+        """Those of `checkpoint.keep_every_steps`. Each serves as a `checkpoint`."""
+        return list(Checkpoints(self.folder).kept())
+
     def policy(self, checkpoint: Which = "last", snapshot: int | None = None) -> Model:
         """With `snapshot`, that member of its league. Read anew only after the run has saved."""
-        checkpoints = Checkpoints(self.folder)
+        checkpoints = Checkpoints(self.folder, self.config)
         if (key := (checkpoint, snapshot, *checkpoints.newest_first())) not in self._policies:
             template = policy_template(self.config)
             self._policies = {key: checkpoints.load_policy(template, checkpoint, snapshot)}
@@ -91,31 +105,61 @@ class Run:
         return DataFrame(self.metrics or {"step": []}).set_index("step")
 
     def act(
-        self, observation: Any, greedy: bool = True, checkpoint: Which = "last", first: bool = False
+        self, observation: Any, greedy: bool = True, checkpoint: Which = "last", first: Any = False
     ) -> Any:
-        """The env's action for one of its observations, which on Atari is a stack of frames.
+        """The env's action for one of its observations, or one for each of a batch.
 
-        An agent with an LSTM remembers earlier calls, back to the last that was a game's `first`.
+        On Atari an observation is a stack of frames. Elsewhere an agent with a stack or an LSTM
+        remembers earlier calls, back to the last that was a game's `first`.
         """
-        config, act, policy = self.config, self._act, self.policy(checkpoint)
-        env = envs.describe(config.env, config.env_options)
-        shapes, parts = env.spec.observation_shapes, observation
-        parts = parts if isinstance(parts, tuple) else (parts,)
-        if tuple(getattr(x, "shape", None) for x in parts) == shapes and not env.spaces.tabular:
-            kinds = zip(parts, env.spec.frame, strict=True)
-            parts = tuple(np.asarray(x, part.dtype)[None] for x, part in kinds)
-        elif env.family in envs.ASSEMBLED:
-            raise RunError(f"One observation of {config.env} is arrays of the shapes {shapes}.")
-        else:
-            parts = env.spaces.encode_one(observation)
-        if env.spec.masked and not parts[-1].any():
-            raise RunError("The action_mask allows no action. Give the legal ones a 1.")
-        if policy.memory_shape:
-            (memory,) = self._memory or [np.zeros((1, *policy.memory_shape), np.float32)]
-            parts = Recalled(parts, Past(memory, jnp.array([first])))
-        seed = self._rng.integers(2**32, dtype=np.uint32)
-        action, *self._memory = act_once(config, act, greedy, policy, parts, seed)
-        return env.spaces.decode(np.asarray(action))[0]
+        policy, seed = self.policy(checkpoint), self._rng.integers(2**32, dtype=np.uint32)
+        seen, single = self._observer.see(observation, first, remember=True)
+        action, *memory = act_once(self.config, self._act, greedy, policy, seen, seed)
+        self._observer.memory = memory[0] if memory else None
+        actions = self._env.spaces.decode(np.asarray(action))
+        return actions[0] if single else actions
+
+    def predict(
+        self, observation: Any, checkpoint: Which = "last", first: Any = False
+    ) -> dict[str, np.ndarray]:
+        """All that the agent says of what `act` takes. This leaves its memory as it is."""
+        policy, function = self.policy(checkpoint), algorithm_of(type(self.config)).predict
+        if self._scalars[0] is not policy:
+            self._scalars = policy, Checkpoints(self.folder, self.config).load_scalars(checkpoint)
+        seen, single = self._observer.see(observation, first, remember=False)
+        said = _predict(self.config, function, policy, seen, self._scalars[1])
+        return {name: np.array(x[0] if single else x) for name, x in said.items()}
+
+    def values(self, observation: Any, **options: Any) -> np.ndarray:
+        """Discounted returns, in the rewards that the agent learned from."""
+        return self._predicted("values", observation, options)
+
+    def q_values(self, observation: Any, **options: Any) -> np.ndarray:
+        return self._predicted("q_values", observation, options)
+
+    def action_probabilities(self, observation: Any, **options: Any) -> np.ndarray:
+        return self._predicted("action_probabilities", observation, options)
+
+    def _predicted(self, name: str, observation: Any, options: dict[str, Any]) -> np.ndarray:
+        if name not in (said := self.predict(observation, **options)):
+            raise RunError(f"This agent has no {name}. `predict` gives its {' and '.join(said)}.")
+        return said[name]
+
+    def extend(self, total_steps: int, loss: Any = None) -> "Run":
+        """Trains a finished run on, in its own folder."""
+        return self._train(loss, run_dir=self.folder, resume="continue", total_steps=total_steps)
+
+    def repeat(self, *overrides: str, loss: Any = None, **settings: Any) -> "Run":
+        """A new run with this one's settings, but for those that are given."""
+        return self._train(loss, *overrides, preset=self.folder, **settings)
+
+    def _train(self, loss: Any, *overrides: str, **settings: Any) -> "Run":
+        if (variant := self.summary["variant"]) and not loss:
+            raise RunError(f"This run was trained with {variant}. Pass that again, as loss=.")
+        kind, network = type(self.config), self.config.network
+        own = {"network": network} if isinstance(network, type) else {}
+        config = load_config(kind, *overrides, **own | settings)
+        return algorithm_of(kind).train(config, *[loss] * bool(loss))
 
     def evaluate(
         self,
@@ -130,14 +174,27 @@ class Run:
         In a game for two, `against` is a policy to play instead of the protocol's opponent. It
         samples its actions, and so by default the agent does too.
         """
+        played = self.episodes(episodes, checkpoint, greedy, env_options, against)
+        return [episode.score for episode in played]
+
+    def episodes(
+        self,
+        episodes: int | None = None,
+        checkpoint: Which = "last",
+        greedy: bool | None = None,
+        env_options: dict[str, Any] | None = None,
+        against: Model | None = None,
+        on_progress: Callable[[float], None] = lambda share: None,
+    ) -> list[Episode]:
+        """The games of `evaluate`, each with its `score`, `length` and `info`."""
         own = self.config.eval
         episodes = (own.episodes or type(own).episodes) if episodes is None else episodes
         if episodes < 1:
             raise RunError(f"Cannot evaluate {episodes} games. Ask for one or more.")
         how = self._playing(checkpoint, greedy, env_options, against)
         # The best policy was chosen for its luck on the run's own episodes, so it plays others.
-        played = play_episodes(episodes=episodes, round_=int(checkpoint == "best"), **how)
-        return [episode.score for episode in played]
+        how |= {"round_": int(checkpoint == "best"), "on_progress": on_progress}
+        return play_episodes(episodes=episodes, **how)
 
     def screens(
         self,
@@ -163,14 +220,14 @@ class Run:
         from jaxcade.logs.curve import learning_curve
 
         settings = read_settings(self.folder)
-        name = label(self.summary["algorithm"], self.summary["variant"])
+        name = self.summary["name"] or label(self.summary["algorithm"], self.summary["variant"])
         title = f"{name} on {settings['env']}, seed {settings['seed']}"
         return learning_curve(self.metrics, title)
 
     def _lineup(self, against: Model | None) -> Lineup:
         if against is None:
             return []
-        env = envs.describe(self.config.env, self.config.env_options)
+        env = self._env
         if not env.opponents:
             raise RunError(f"{env.name} has no seat for an opponent. Leave it out.")
         if not isinstance(against, Model) or against.frame != env.spec.frame:
@@ -216,3 +273,8 @@ class Run:
         return (
             f"{head}: {', '.join(known) or 'no episode has ended'}.{mixed}\nFolder: {self.folder}"
         )
+
+
+@compiled(static=("predict",))
+def _predict(config: Any, predict: Any, policy: Model, observation: Any, scalars: Any) -> Any:
+    return predict(config, policy, observation, scalars)

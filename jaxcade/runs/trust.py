@@ -2,10 +2,20 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import envs
 from jaxcade import RunError
 from envs import user_modules
+
+
+def require_own_settings(settings: Mapping[str, Any], run_folder: Path) -> None:
+    """Of all the modules that a run's settings name."""
+    network = str(settings["network"]).rpartition(":")[0]
+    for module in (*envs.named_modules(settings["env"], settings["env_options"]), network):
+        require_own(module, run_folder)
 
 
 def require_own(module: str, run_folder: Path) -> None:

@@ -18,7 +18,7 @@ import envs
 from jaxcade import RunError
 from experiments.keep import thinned
 from experiments.report import __main__ as report
-from experiments.report import published, results, statistics, subsets, tables
+from experiments.report import make_report, published, results, statistics, subsets, tables
 
 
 def make_run(
@@ -133,9 +133,9 @@ def test_the_whole_report_is_right_and_reproducible(monkeypatch):
         monkeypatch.setattr(sys, "argv", ["report", "runs", "runs/0", "--out", out])
         report.main()
     one, two = ({p.name: p.read_bytes() for p in Path(out).iterdir()} for out in ("one", "two"))
-    assert one == two and len(one) == 15
+    assert one == two and len(one) == 23
     page = one["report.md"].decode()
-    assert r"| a\$b\$^ | 1.000 (" in page and "| 1.000 (1.000 to 1.000) |\n" in page
+    assert r"| a\$b\$^ | **1.000 (" in page and "| 1.000 (1.000 to 1.000) |\n" in page
     row = next(csv.DictReader(one["scores.csv"].decode().splitlines()))
     assert (row["env"], float(row["mean"]), float(row["deviation"])) == pytest.approx(
         ("Breakout", 30.5, 0.288)
@@ -272,3 +272,60 @@ def test_the_newer_of_two_runs_counts_and_times_are_those_of_a_real_seed():
     slow.write_text(slow.read_text().replace('"seconds": ', '"seconds": 9'))
     assert [result.score for result in load()[0]] == [2, 3]
     assert statistics.mean_curve(load()[0])["seconds"][-1] <= 100
+
+
+def sweep():
+    for env, scale in (("CartPole", 100), ("Acrobot", 1)):
+        for rate, level in ((1e-4, 1), (1e-3, 3), (1e-2, 2)):
+            for seed in range(3):
+                options = {"summary": {"protocol": {}}, "learning_rate": rate}
+                make_run(env, seed, scale * (level + seed / 10), **options)
+                make_run(env, seed, scale * (level - 1), "mine", **options)
+
+
+def test_methods_are_chosen_renamed_ordered_and_coloured():
+    sweep()
+    name = "=_a|$b$"
+    how = {"rename": {"mine": name}, "colors": {name: "black"}, "methods": ["ppo", "mine"]}
+    made = make_report("runs", where="learning_rate=1e-3", width="column", **how)
+    assert made.markdown().splitlines()[0] == r"| Env | ppo | =\_a\|\$b\$ | Steps |"
+    assert "| CartPole | **310.0 ± 10.0 (3)** | 200.0 ± 0.0 (3) | 1k |" in made.markdown()
+    assert r"& \textbf{\boldmath 310.0 $\pm$ 10.0 (3)} &" in made.latex()
+    figure = made.figures["curves_steps"]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["ppo", name]
+    assert figure.axes[0].lines[1].get_color() == "black" and figure.get_figwidth() == 3.25
+    assert f",'{name}," in tables.as_csv(made.tables["scores"])
+    with pytest.raises(RunError, match=r"no method 'dqn'.*'mine learning_rate=0.0001'"):
+        make_report("runs", methods="dqn")
+
+
+def test_grouping_a_metric_and_the_score_against_a_setting():
+    sweep()
+    pooled = make_report("runs", group_by="algorithm", metrics="episode_return")
+    assert pooled.tables["scores"]["seeds"].tolist() == [9] * 4 and "pools" in pooled.notes[-1]
+    assert pooled.tables["metric_episode_return"].equals(pooled.tables["curves"])
+    table = make_report("runs", against="learning_rate").tables["against_learning_rate"]
+    rows = table.query("env == 'Acrobot' and method == 'ppo'")
+    assert rows["value"].tolist() == ["0.0001", "0.001", "0.01"]
+    assert rows["mean"].tolist() == pytest.approx([1.1, 3.1, 2.1])
+    with pytest.raises(RunError, match="No run has the metric"):
+        make_report("runs", metrics="entropy")
+
+
+def test_any_family_is_aggregated_under_a_stated_normalisation():
+    sweep()
+    made = make_report("runs", where="learning_rate=1e-3")
+    means = made.tables["aggregates"].query("statistic == 'Mean'").set_index("method")["value"]
+    low = 2.55 * 0.015  # The first bin of the mean curve, which rises in a line from 0.
+    assert means["mine"] == pytest.approx((2 - low) / (3.2 - low), abs=1e-3)
+    assert "Min-max" in made.markdown("aggregates") and "and 320" in made.markdown("aggregates")
+    assert made.tables["improvement"]["value"].tolist() == [0]
+
+
+def test_scores_can_be_cut_at_a_common_step():
+    make_run("Pong", 0, 4, "long", summary={"step": 4000, "train_return": 16})
+    make_run("Pong", 0, 5, "short")
+    assert "| not common |" in make_report("runs").markdown()
+    assert "| 3.86 (1) | **5.00 (1)** | 1k |" in make_report("runs", step="common").markdown()
+    with pytest.raises(RunError, match="no train_return at step 2,000"):
+        make_report("runs", step="2k")

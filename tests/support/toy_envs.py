@@ -144,8 +144,8 @@ class Doors(Toy):
         return float(action == np.flatnonzero(self.open)[-1]), self.t == 4
 
 
-class Keys(Constant):
-    action_space = spaces.MultiBinary(3)
+class Spoken(Constant):
+    action_space = spaces.Text(3)
 
 
 class Huge(Constant):
@@ -157,7 +157,7 @@ class Coin(Toy):
         return self.np_random.choice([-10.0, 10.0]), True
 
 
-for toy in (Huge, Coin, Uneven, Cue, Aim, Faulty, Recall, Doors, Keys):
+for toy in (Huge, Coin, Uneven, Cue, Aim, Faulty, Recall, Doors, Spoken):
     gymnasium.register(f"{toy.__name__}-v0", toy)
 gymnasium.register("Constant-v0", Constant, max_episode_steps=4)
 gymnasium.register("Endless-v0", Constant)

@@ -1,6 +1,6 @@
 """Each faster way of collecting or computing equals the plain one, and nothing stalls or leaks."""
 
-import functools
+import contextlib
 import time
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import (
     TINY,
+    algorithm,
     assert_close,
     initial,
     on_host,
@@ -20,13 +21,12 @@ from helpers import (
     train_tiny,
 )
 
-from jaxcade import EnvError, load_config
+from jaxcade import EnvError, collector, load_config
 from algos import ppo
-from jaxcade.collect import partial_rollout
+from envs.pool import PoolEnv
 from jaxcade.collect.groups import LocalGroups
 from jaxcade.collector import Collector, scans
 from jaxcade.model import Model
-from jaxcade.session import open_training
 from jaxcade.training import Training
 
 SMALL_ATARI = "env=Breakout", "width=0.125"
@@ -58,8 +58,8 @@ def test_a_scanned_rollout_refuses_a_bad_action_and_stays_out_of_the_cache():
         return jnp.full(2, 9), ()
 
     config = load_config("ppo", *tiny("ppo", "xla_rollout=null"))
-    with Collector(config, wild) as collector, pytest.raises(EnvError, match="from 0 to 1"):
-        collector.collect(Model({}, None, None, stack=1))
+    with Collector(config, wild) as player, pytest.raises(EnvError, match="from 0 to 1"):
+        player.collect(Model({}, None, None, stack=1))
     assert scans(config)
     cached = [path.name for path in Path(jax.config.jax_compilation_cache_dir).iterdir()]
     assert any("blank" in name for name in cached) and not any("of_pool" in name for name in cached)
@@ -114,41 +114,60 @@ def test_overlapped_training_repeats_bit_for_bit_resumes_and_learns():
     assert {x.dtype.name for x in jax.tree.leaves(run.policy())} == {"float32"}
 
 
-def test_only_the_newest_frame_and_its_flags_go_to_the_device(capfd, monkeypatch):
-    """The guard counts the transfers. The collector's NumPy arguments account for them all."""
-    sent = []
+@pytest.mark.parametrize("name", ["ppo", "pqn", "rainbow"])
+def test_a_step_of_the_envs_costs_one_upload_and_one_wait(name, capfd, monkeypatch):
+    """JAX's guard counts uploads. A CPU shares its memory with the host, so waits need a spy."""
+    events, asarray, step, record = [], np.asarray, PoolEnv.step, Training.record
+    module, guard = algorithm(name), contextlib.ExitStack()
 
-    def spy(function, *arguments):
-        sent.extend(x.shape for x in jax.tree.leaves(arguments) if isinstance(x, np.ndarray))
-        return function(*arguments)
+    def note(event, function):
+        return lambda *a, **k: events.append(event) or function(*a, **k)
 
-    with open_training(load_config("ppo", *tiny("ppo", *SMALL_ATARI)), ppo.act) as training:
-        state = training.restore(ppo.init)
-        config = training.run.config
-        state, _ = ppo.update(config, state, training.collect(state.policy))
-        for name in ("choose", "finish"):
-            monkeypatch.setattr(
-                f"jaxcade.collector.{name}", functools.partial(spy, getattr(partial_rollout, name))
-            )
-        with jax.transfer_guard_host_to_device("log_explicit"):
-            rollout = training.collect(state.policy)
-        with jax.transfer_guard("disallow_explicit"):
-            training.record(*ppo.update(config, state, rollout))
-    assert sent == [(2, 1, 84, 84), (2,)] * 17 + [(16, 6, 2)]
-    assert capfd.readouterr().err.count("host-to-device transfer") == len(sent)
+    def fetch(x, *a, **k):
+        events.extend(["wait"] * isinstance(x, jax.Array))
+        return asarray(x, *a, **k)
+
+    def recording(self, *arguments):
+        record(self, *arguments)
+        if self.step == 64:
+            events.clear(), capfd.readouterr()
+            guard.enter_context(jax.transfer_guard_host_to_device("log_explicit"))
+        if self.step == 128:
+            guard.close()
+            events.append("end")
+
+    monkeypatch.setattr(np, "asarray", fetch)
+    monkeypatch.setattr(PoolEnv, "step", note("step", step))
+    monkeypatch.setattr(Training, "record", recording)
+    monkeypatch.setattr(module, "update", note("update", module.update))
+    monkeypatch.setattr(collector, "choose_packed", note("choose", collector.choose_packed))
+    own = ("rollout_steps=1", "steps_per_update=2") if name == "rainbow" else ()
+    train_tiny(name, *SMALL_ATARI, *own, "stop_step=128", "log.every_steps=1000")
+    events = events[: events.index("end")]
+    uploads = capfd.readouterr().err.count("host-to-device transfer")
+    assert uploads == events.count("wait") == events.count("step") == 32
+    if name == "rainbow":  # The action that a step waits for was queued before the update.
+        assert events == ["wait", "step", "choose", "update"] * 32
 
 
-def test_only_actions_come_back_while_collecting(monkeypatch):
-    """A CPU shares its memory with the host, so the guard cannot see this direction."""
-    config, state = initial("ppo", *SMALL_ATARI)
-    fetched, asarray = [], np.asarray
-    with Collector(config, ppo.act) as collector:
-        collector.collect(state.policy)
-        monkeypatch.setattr(
-            np, "asarray", lambda x, *a, **k: fetched.append(x) or asarray(x, *a, **k)
-        )
-        collector.collect(state.policy)
-    assert [x.shape for x in fetched if isinstance(x, jax.Array)] == [(2,)] * 16
+def test_acting_ahead_plays_the_same_rollouts_of_one_policy():
+    config, state = initial("ppo")
+    ahead = load_config("ppo", *tiny("ppo", "act_ahead=true"))
+    assert same(rollouts(ahead, state.policy), rollouts(config, state.policy))
+
+
+@pytest.mark.parametrize(("name", "minibatches"), [("ppo", 4), ("pqn", 4), ("ppg", 4)])
+def test_an_overlapped_update_is_the_same_in_parts_that_are_each_waited_for(
+    name, minibatches, monkeypatch
+):
+    (config, state), module, waits = initial(name), algorithm(name), []
+    with Collector(config, module.act) as player:
+        rollout = player.collect(state.policy)
+    whole = module.update(config, jax.tree.map(jnp.copy, state), rollout)
+    monkeypatch.setattr(jax, "block_until_ready", lambda x: waits.append(1) or x)
+    divided = module.update(load_config(name, *tiny(name, "overlap=1")), state, rollout)
+    assert_close(whole, divided, atol=1e-5)
+    assert len(waits) == minibatches
 
 
 @pytest.mark.parametrize("name", TINY)

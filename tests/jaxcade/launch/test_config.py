@@ -61,7 +61,7 @@ def test_every_family_and_preset_composes_or_is_refused_for_a_reason(name):
             env = envs.describe(game, {})
             assert env.family == family
             alone = config_type.needs_two_players and not env.opponents
-            if env.spec.action_space in config_type.action_spaces and not alone:
+            if env.spec.action_kind in config_type.action_spaces and not alone:
                 assert (load_config(name, f"env={game}").network != "mlp") == env.spec.has_image
                 for preset in Recipes(config_type).presets:
                     try:
@@ -109,7 +109,7 @@ def test_every_family_and_preset_composes_or_is_refused_for_a_reason(name):
         ("ppo env=gymnasium:Nothing-v0", "gymnasium:module:ID"),
         ("ppo env=gymnasium:absent:Cue-v0", "Cannot import absent"),
         (f"ppo {toy('Cue')} env_options.colour=3", "colour"),
-        (f"ppo {toy('Keys')}", "No algorithm serves"),
+        (f"ppo {toy('Spoken')}", "No algorithm serves"),
         ("sac", "The algorithms are: ddpg, ppg"),
     ],
 )
