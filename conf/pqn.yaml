@@ -59,13 +59,15 @@ procgen:
   eval: {episodes: 64, every_steps: 1_000_000}
 
 grid:
+  normalize_observations: true
   total_steps: 5_000_000
-  num_envs: 64
-  minibatch_size: 256
-  learning_rate: 1e-3
+  num_envs: 128
+  minibatch_size: 1024
+  optimizer: muon
+  learning_rate: 3e-3
   anneal: true
-  epsilon_end: 0.02
-  epsilon_fraction: 0.2
+  q_lambda: 0.8
+  epsilon_end: 0.005
   eval: {episodes: 64, every_steps: 1_000_000, greedy: true}
   log: {every_steps: 50_000}
 

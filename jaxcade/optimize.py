@@ -26,7 +26,7 @@ CarryT = TypeVar("CarryT")
 
 CPU_PIECE = 32  # Images a CPU differentiates at once, so that their patches stay in its cache.
 CPU_PIECE_OF_GRIDS = 256
-MOST_PACKED = 4096
+MOST_PACKED = 1024
 
 
 def gradient(loss: Loss, model: Model, batch: Any, weight: Array) -> tuple[Any, Metrics]:
@@ -229,15 +229,15 @@ def run_epochs(
 
 
 def permutation(key: Array, size: int) -> Array:
-    """Sorts numbers whose high bits are random and whose low bits are the index.
+    """`jax.random.permutation`, which sorts pairs of a random number and an index.
 
-    On a CPU that is five times as fast as sorting pairs. Ties keep their order, so it is only for
-    sizes that leave enough random bits to make those rare.
+    A CPU is five times as fast at sorting one number that has the index in its low bits. That
+    only orders the rare pairs differently whose high bits are equal.
     """
     if size > MOST_PACKED:
         return jax.random.permutation(key, size)
-    low = jnp.uint32(2 ** (size - 1).bit_length() - 1)
-    packed = jax.random.bits(key, (size,), jnp.uint32) & ~low | jnp.arange(size, dtype=jnp.uint32)
+    low, index = jnp.uint32(MOST_PACKED - 1), jnp.arange(size, dtype=jnp.uint32)
+    packed = jax.random.bits(jax.random.split(key)[1], (size,), jnp.uint32) & ~low | index
     return (jax.lax.sort(packed, is_stable=False) & low).astype(jnp.int32)
 
 

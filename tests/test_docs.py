@@ -33,19 +33,21 @@ def test_links_lead_somewhere_and_training_commands_compose(page):
         words = [word.split(",")[0] for word in shlex.split(rest, comments=True) if "=" in word]
         own = [word for word in words if not word.startswith(NO_SETTINGS)]
         own = [re.sub(r"range\(\d+\)", "0", word) for word in own]
-        extras = {"football:": "gfootball", "gymnax:": "gymnax"}
+        extras = {"football:": "gfootball", "gymnax:": "gymnax", "knapsack:": "knapsack"}
         if all(importlib.util.find_spec(extras[env]) for env in extras if env in rest):
             assert load_config(name, *own).total_steps > 0
 
 
-def worked_example(heading, monkeypatch):
-    """Saves the files of one section of the page on extending, and runs its commands."""
+def worked_example(heading, monkeypatch, page="extending", smaller=()):
+    """Saves the files of one section of a page, and runs its commands."""
     monkeypatch.setenv("WANDB_MODE", "disabled")
-    section = (ROOT / "docs/extending.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
+    section = (ROOT / f"docs/{page}.md").read_text().split(f"## {heading}\n")[1].split("\n## ")[0]
     for name, text in re.findall(r"```python\n# (\S+)\n(.*?)```", section, re.DOTALL):
         write(name, text)
     (script,) = re.findall(r"```bash\n(.*?)```", section, re.DOTALL)
-    for line in script.splitlines():
+    for old, new in smaller:
+        script = script.replace(old, new)
+    for line in script.replace("\\\n", "").splitlines():
         if line.startswith("jaxcade"):
             tool(*shlex.split(line)[1:])
         else:
@@ -54,8 +56,8 @@ def worked_example(heading, monkeypatch):
 
 def test_the_example_of_a_changed_algorithm(monkeypatch):
     worked_example("Change an algorithm", monkeypatch)
-    head, _, row = Path("report/scores.md").read_text().splitlines()
-    assert head == "| Env | mine | ppo |" and row.count("(2)") == 2
+    head, _, row, *_ = Path("report/scores.md").read_text().splitlines()
+    assert head == "| Env | mine | ppo | Steps |" and row.count("(2)") == 2
     assert "+    return jnp.sqrt(" in tool("diff", *sorted(Path().glob("runs/*/*/*/seed0"))[::-1])
 
 
@@ -68,6 +70,21 @@ def test_the_examples_of_new_parts_learn(heading, monkeypatch):
     first, last = run.metrics[0], run.metrics[-1]
     assert run.summary["eval_return"] > 60 and len(run.evaluate(2)) == 2  # Random play scores 22.
     assert "head" not in heading or last["decoder_loss"] < first["decoder_loss"] / 2
+
+
+def test_the_study_goes_from_an_env_to_a_figure_and_a_table(monkeypatch):
+    smaller = (
+        ("range(5)", "0,1"),
+        ("=50k", "=2048"),
+        ("=100k", "=4096"),
+        ("0.003,0.03,0.3", "0.003,0.03"),
+    )
+    for heading in re.findall(r"^## (\d.*)", (ROOT / "docs/study.md").read_text(), re.MULTILINE):
+        worked_example(heading, monkeypatch, "study", smaller)
+    assert "& PPO & Unclipped & Steps" in Path("paper/scores.tex").read_text()
+    assert Path("paper/metric_episode_is_success.pdf").read_bytes().startswith(b"%PDF")
+    assert Path("sensitivity/against_entropy_weight.pdf").exists()
+    assert load_run("long").summary["step"] == 4096
 
 
 def test_a_built_wheel_holds_every_source_file_and_runs_elsewhere():

@@ -16,9 +16,7 @@ from jaxcade.rollout import Recalled
 from networks.lstm import Past
 
 # `make test-gpu-compile` holds these to what XLA's compiler reports for each algorithm.
-COPIES_OF_ACTIVATIONS = (
-    6  # For the gradient, for other passes, and in the layouts that cuDNN wants.
-)
+COPIES_OF_ACTIVATIONS = 2.2  # With their gradients.
 COPIES_OF_WEIGHTS = 6
 SLACK = 2**26
 WHOLE_EPISODES = 512  # The batch of an algorithm that has no setting for it.
@@ -40,7 +38,7 @@ def rollout_bytes(config: RunConfig, spec: Spec) -> int:
 def working_bytes(config: RunConfig, spec: Spec, policy: Model) -> int:
     """Beside the state: rollouts, and the arrays that live only during an update."""
     samples = max(*_batches(config).values(), config.num_envs)
-    activations = COPIES_OF_ACTIVATIONS * samples * _bytes_of_a_sample(policy)
+    activations = int(COPIES_OF_ACTIVATIONS * samples * _bytes_of_a_sample(policy))
     frames = config.rollout_size * spec.frame_bytes  # As they are copied into a history.
     return (
         rollout_bytes(config, spec)

@@ -9,7 +9,10 @@ from pathlib import Path
 
 import jaxcade
 
+ALGORITHMS = Path(jaxcade.__file__).parents[1] / "algos"
+MODULES = {"report": "report.__main__", "benchmark": "benchmark.__main__", "copy": "copy_algorithm"}
 TOOLS = {
+    "copy": "copy an algorithm's file, for you to edit",
     "evaluate": "score, record or watch the agent of a run",
     "report": "draw figures and tables from folders of runs",
     "runs": "list, filter and sort runs",
@@ -22,7 +25,7 @@ TOOLS = {
 
 
 def stock_algorithms() -> list[str]:
-    files = sorted((Path(jaxcade.__file__).parents[1] / "algos").glob("*.py"))
+    files = sorted(ALGORITHMS.glob("*.py"))
     return [file.stem for file in files if b"def train(" in file.read_bytes()]
 
 
@@ -69,7 +72,6 @@ def main() -> None:
         sys.exit(f"Error: name the algorithm first, as in: jaxcade ppo {name}")
     with short_errors():
         if name in TOOLS:
-            main = ".__main__" * (name in ("report", "benchmark"))
-            return importlib.import_module(f"experiments.{name}{main}").main()
+            return importlib.import_module(f"experiments.{MODULES.get(name, name)}").main()
         algorithm = importlib.import_module("jaxcade.launch.algorithms").find_algorithm(name)
         importlib.import_module("jaxcade.cli").launch(algorithm, f"jaxcade {name}")

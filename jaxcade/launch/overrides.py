@@ -25,7 +25,7 @@ def as_text(word: str, in_sweep: bool = False) -> str:
     bare = key.lstrip("+")
     if bare not in TEXT_KEYS or not equals or re.fullmatch(SWEEP_FUNCTION, value):
         return word
-    if re.match(r"\[?['\"]|\[.*\],\[", value):
+    if re.search(r"(^|,)\[?['\"]|^\[.*\],\[", value):  # It is quoted, or several lists.
         return word
     if bare == "tags" and (value.startswith("[") or not in_sweep):
         tags = [tag.strip() for tag in value.removeprefix("[").removesuffix("]").split(",")]

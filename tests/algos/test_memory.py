@@ -107,7 +107,7 @@ def test_a_masked_env_is_learned_without_one_illegal_action():
     [
         (("ppg", "lstm=8"), "use algos/ppo.py"),
         (("ppo", "lstm=8", "sequence_steps=24"), "Try sequence_steps=16"),
-        (("rainbow", toy("Doors")), "masked actions.* These can: ppg, ppo, pqn, reinforce"),
+        (("ddpg", toy("Doors")), "masked actions.* These can: ppg, ppo, pqn, rainbow, reinforce"),
     ],
 )
 def test_what_cannot_work_is_refused(arguments, message):

@@ -16,6 +16,7 @@ from scipy import special
 import envs
 from jaxcade import load_config, optimize, replay, sum_tree
 from algos import ddpg, rainbow
+from envs import Part
 from jaxcade.collector import Collector
 from jaxcade.launch.algorithms import policy_template
 from jaxcade.model import Model
@@ -49,19 +50,21 @@ def test_the_projection_equals_the_papers_and_keeps_all_mass(reward, discount, s
     assert got.sum() == pytest.approx(1, abs=1e-5)
 
 
-@pytest.mark.parametrize(("double", "expected"), [(True, 1 + 0.5 * 10), (False, 1 + 0.5 * 20)])
-def test_double_q_values_the_online_choice_by_the_target(double, expected):
-    class Table:
-        def __init__(self, values):
-            self.values = values
-
-        with_params = staticmethod(lambda values: Table(values))
-
+@pytest.mark.parametrize(
+    ("double", "mask", "next_value"),
+    [(True, [1, 1], 10), (False, [1, 1], 20), (True, [0, 1], 20), (False, [1, 0], 10)],
+)
+def test_double_q_values_the_online_legal_choice_by_the_target(double, mask, next_value):
+    class Table(Model):
         def __call__(self, observation, key, fractions=None):
-            return jnp.array(self.values)[None, :, None]
+            return jnp.array(self.params)[None, :, None]
 
-    state = rainbow.State(Table([2.0, 1.0]), [10.0, 20.0], *[None] * 6)
-    steps = replay.Transitions((), None, jnp.array([1.0]), jnp.array([0.5]), ())
+    online, expected = (
+        Table([2.0, 1.0], None, None, 1, frame=(Part((2,), "bool"),)),
+        1 + next_value / 2,
+    )
+    state = rainbow.State(online, [10.0, 20.0], *[None] * 6)
+    steps = replay.Transitions((), None, jnp.array([1.0]), jnp.array([0.5]), (jnp.array([mask]),))
     config = rainbow.Config(double=double, distributional=False)
     assert rainbow.bellman_target(config, state, steps, None, [None] * 2) == expected
 

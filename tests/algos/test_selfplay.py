@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from jaxcade import EnvError, RunError, load_config
 from algos import ppo, selfplay
-from experiments.report.__main__ import write_report
+from experiments.report import make_report
 from experiments.report.league import payoff
 from experiments.report.results import load
 from jaxcade.collector import Collector, Episode
@@ -173,9 +173,9 @@ def test_self_play_learns_tic_tac_toe():
 
 def test_the_report_draws_the_league():
     run = train_tiny("selfplay", "eval.episodes=8", "stop_return=0.9")
-    results, notes = load([Path("runs")], "train_return", False)
+    results, _ = load([Path("runs")], "train_return", False)
     assert results[0].score == run.summary["eval_return"] != run.summary["train_return"]
-    write_report(results, notes, Path("report"))
+    make_report("runs").save()
     assert "league_1.png" in Path("report/report.md").read_text()
     assert Path("report/league_1.png").read_bytes().startswith(b"\x89PNG")
     shares = payoff([[0, 1, 0.2], [3, 0, 0], [0.3, 5, 0]])

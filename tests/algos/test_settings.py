@@ -33,6 +33,7 @@ OTHER = {
     "quantiles": 4,
     "munchausen": 0.5,
     "pool_to": 2,
+    "noise_steps": 7,
     "sequence_steps": 8,
 }
 NEEDS = {  # By a setting's first word, or its whole name.
@@ -44,7 +45,7 @@ NEEDS = {  # By a setting's first word, or its whole name.
 }
 # These steer the host's loop and leave the compiled code alone. Others are tested elsewhere.
 ON_HOST = {
-    "ppo": {"seed": 1, "overlap": True, "env_groups": 2},
+    "ppo": {"seed": 1, "overlap": True, "env_groups": 2, "act_ahead": True},
     "rainbow": {"learning_starts": 64, "steps_per_update": 4, "target_every_steps": 16, "tau": 0.5},
     "ddpg": {"steps_per_update": 2},
     "selfplay": {

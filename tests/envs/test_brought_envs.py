@@ -18,7 +18,13 @@ from networks.distributions import factored, legal_actions
 BRIEF = "eval.episodes=16", "eval.every_steps=0", "hidden=[32]"
 FAST = {
     "ppo": ("total_steps=6000", "rollout_steps=16", "minibatch_size=64", "learning_rate=1e-2"),
-    "pqn": ("total_steps=20000", "rollout_steps=8", "learning_rate=1e-2", "gamma=0.1"),
+    "pqn": (
+        "total_steps=20000",
+        "rollout_steps=4",
+        "minibatch_size=64",
+        "learning_rate=2e-2",
+        "gamma=0.1",
+    ),
     "ppg": ("total_steps=20000", "learning_rate=1e-2"),
     "reinforce": ("total_steps=30000", "learning_rate=3e-2"),
     "rainbow": ("total_steps=8000", "learning_starts=500", "learning_rate=5e-3", "gamma=0.1"),

@@ -35,8 +35,8 @@ def test_a_work_is_measured_and_an_absent_peer_is_skipped():
 
 @pytest.mark.slow
 def test_the_stand_in_makes_the_emulators_wait_for_an_update_in_series():
-    """The stated times alone bound this share: 41 ms of emulation, and 27 ms of learning."""
-    assert 0 < stand_in.busy_share("ppo preset=throughput overlap=0 env_groups=1") < 41 / (41 + 26)
+    """The stated times alone bound this share: 82 ms of emulation, and 54 ms of learning."""
+    assert 0 < stand_in.busy_share("ppo preset=throughput overlap=0 env_groups=1") < 82 / (82 + 53)
 
 
 @pytest.mark.slow

@@ -75,7 +75,7 @@ def test_help_explains_the_settings():
 
 
 @pytest.mark.parametrize(
-    ("argument", "message"), [("gama=1", "Did you mean gamma?"), ("run_dir=é(", "quote a value")]
+    ("argument", "message"), [("gama=1", "Did you mean gamma?"), ("env=é(", "quote a value")]
 )
 def test_bad_input_gets_a_short_message(argument, message):
     result = run_command("ppo", argument)

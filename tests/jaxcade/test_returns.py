@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxcade import normalize, returns
+from jaxcade.optimize import permutation
 
 seeds, fractions = st.integers(0, 10**6), st.floats(0, 1)
 gae, scale_rewards = jax.jit(returns.gae), jax.jit(normalize.scale_rewards)
@@ -71,3 +72,12 @@ def test_the_range_of_returns_holds_a_gain_that_follows_a_loss():
     assert (seen.low, seen.high) == pytest.approx(
         (100 * (0.99**100 - 1), 100 * (1 - 0.99**50)), 1e-4
     )
+
+
+@pytest.mark.parametrize("size", [1, 100, 1024, 1025])
+def test_the_quick_permutation_is_jaxs_but_for_rare_ties(size):
+    keys = jax.random.split(jax.random.key(0), 20)
+    quick, plain = (
+        jax.vmap(lambda key, f=f: f(key, size))(keys) for f in (permutation, jax.random.permutation)
+    )
+    assert (np.sort(quick) == np.arange(size)).all() and np.mean(quick == plain) > 0.999

@@ -1,6 +1,6 @@
 # For a GPU with 16 or more cores, where the emulators are the limit and must never wait.
 families: [atari]
-num_envs: 128
+num_envs: 256  # Enough for one group to step through a whole minibatch of learning.
 rollout_steps: 16
 env_groups: 2
 overlap: 1

@@ -59,7 +59,7 @@ def test_every_stop_signal_saves(number, monkeypatch):
 
 
 def test_a_best_policy_never_comes_from_steps_that_were_lost(monkeypatch):
-    evaluated = "run_dir=run", "eval={episodes:1,every_steps:64}"
+    evaluated = "run_dir=run", "eval={episodes:1,every_steps:64}", "log.every_steps=4096"
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Training, "_write_row", lambda self: 1 / 0)
         train_tiny("ppo", *evaluated)
