@@ -171,6 +171,7 @@ def epsilon(config: Config, step: Array) -> Array:
 def act(
     config: Config, policy: Model, observation: Observation, key: Array, step: Array, greedy: bool
 ) -> tuple[Array, tuple[()]]:
+    # All seeds hold the same draws, but lay them on weights of their own.
     noise_key = jax.random.key(step // config.noise_steps) if config.noise_steps else key
     output = policy(observation, None if greedy else noise_key)
     # Atoms are evenly spaced, so their numbers rank actions as their values would.

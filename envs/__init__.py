@@ -37,7 +37,7 @@ def user_module(name: str) -> str:
 
 def named_modules(name: str, options: dict[str, Any]) -> list[str]:
     """All that an env's name and options ask to import."""
-    wrapped = _is_python(name) and options.get("wrappers")
+    wrapped = options.get("wrappers")
     wrappers = importlib.import_module("envs.gym_adapter").wrappings(wrapped) if wrapped else []
     return [*filter(None, [user_module(name)]), *(module for module, *_ in wrappers)]
 

@@ -21,11 +21,11 @@ from envs import user_module, user_modules
 from envs.gym_adapter import Adapter, require_new_interface, wrapper_class, wrappings
 from envs.gym_shards import Shard, Worker
 from envs.interface import Description, Env, EnvError, Spec, Step, opening_step, whole_game_step
-from envs.names import GYMNASIUM
+from envs.names import GRIDS, GYMNASIUM
 from envs.protocol import checked_options
 from envs.spaces import SMALLEST_GRID, SMALLEST_IMAGE, Spaces, family_of
 
-MODE, GRIDS = "vectorization_mode", "grids_as_images"
+MODE = "vectorization_mode"
 # The options that are no keyword arguments of the env.
 OWN: dict[str, Any] = {MODE: "auto", GRIDS: False, "action_mask": False, "wrappers": None}
 MODES = "auto", "sync", "async"
@@ -44,6 +44,7 @@ class Probe(NamedTuple):
 
 def open_env(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Description, "GymEnv"]:
     env = GymEnv(name, options)
+    options = {key: x for key, x in options.items() if (key, x) != (GRIDS, False)}
     unused = f"{env.name} offers a mask of actions, which env_options.action_mask=true would use."
     return Description(
         *(env.name, family_of(env.spec, env.spaces), options, env.spec, env.spaces),
@@ -187,7 +188,15 @@ class GymEnv(Env):
         with self._blamed(action):
             for shard, *own in zip(self._shards, *arguments, strict=True):
                 shard.send(method, *own)
-            return [shard.receive() for shard in self._shards]
+            results, errors = [], []
+            for shard in self._shards:  # Every answer is read, or it would meet the next question.
+                try:
+                    results.append(shard.receive())
+                except Exception as error:
+                    errors.append(error)
+            if errors:
+                raise errors[0]
+            return results
 
     def _frame(self, observations: Sequence[Any]) -> tuple[np.ndarray, ...]:
         frames = [self.spaces.encode(each) for each in observations]

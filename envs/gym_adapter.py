@@ -24,6 +24,7 @@ OWN_SETTINGS = {
     "NormalizeObservation": "normalize_observations=true",
     "NormalizeReward": "normalize_rewards=true",
 }
+NAMING = "_target_", "name"  # The keys under which an entry may name its wrapper.
 Wrapping = tuple[str, str, dict[str, Any]]  # A module, a class of it, and its arguments.
 
 
@@ -32,7 +33,7 @@ def wrappings(given: Any) -> list[Wrapping]:
     found = []
     for entry in given if isinstance(given, list) else [given] if given else []:
         name, arguments = entry, {}
-        if isinstance(entry, dict) and (key := next(iter({"name", "_target_"} & set(entry)), None)):
+        if isinstance(entry, dict) and (key := next(filter(entry.__contains__, NAMING), None)):
             name, arguments = entry[key], {k: x for k, x in entry.items() if k != key}
         elif isinstance(entry, dict) and len(entry) == 1:
             ((name, arguments),) = entry.items()

@@ -3,6 +3,7 @@
 Gymnasium's own workers take a process for each env, and each of them runs the user's script again.
 """
 
+import os
 import signal
 import subprocess
 import sys
@@ -86,7 +87,7 @@ class Worker:
         try:
             self._process.wait(CLOSING_SECONDS)
         except subprocess.TimeoutExpired:
-            self._process.kill()
+            os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
 
 
@@ -100,7 +101,7 @@ class WorkerError(Exception):
 def serve(descriptor: str) -> None:
     # A scheduler signals every process of a job, and the run needs its envs in order to save.
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
-        signal.signal(getattr(signal, name), signal.SIG_IGN)
+        signal.signal(getattr(signal, name), lambda *_: None)  # Children would inherit SIG_IGN.
     pipe, shard = Connection(int(descriptor)), Shard()
     try:
         while True:

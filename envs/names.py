@@ -12,6 +12,7 @@ from envs.interface import EnvError
 
 # How the names of envs outside EnvPool begin.
 GYMNASIUM, FOOTBALL, JAX, MINATAR = "gymnasium:", "football:", "jax:", "minatar:"
+GRIDS = "grids_as_images"  # An option of Gymnasium envs, which runs from before it lack.
 SUITES = {
     "envpool.atari": "atari",
     "envpool.procgen": "procgen",

@@ -58,9 +58,12 @@ class PoolEnv(Env):
         import envpool
 
         options = self._options | ({"render_mode": "rgb_array"} if render else {})
-        self._pool = envpool.make_gymnasium(
-            self._task.id, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
-        )
+        try:
+            self._pool = envpool.make_gymnasium(
+                self._task.id, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
+            )
+        except RuntimeError as error:
+            raise EnvError(f"EnvPool cannot start {self._task.name}: {error}") from None
 
     def reset(self) -> Step:
         self._last = self._opening(*self._pool.reset())

@@ -92,6 +92,7 @@ def full_protocol(task: Task, options: dict[str, Any]) -> dict[str, Any]:
     native, types = envpool_spec(task).config._asdict(), RANGES
     limit = native["max_episode_steps"]
     protocol = {"max_episode_steps": ADDED_TIME_LIMIT if limit == NO_LIMIT else limit}
+    protocol = protocol if limit else {}  # BabyAI's levels set their own.
     if task.suite == "atari":
         name = str(options.get("protocol") or "default").lower()
         if name not in PROTOCOLS:

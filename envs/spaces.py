@@ -44,7 +44,7 @@ class Spaces:
             if size != sum(self._choices):  # It allows combinations, which no factors can express.
                 self._factors = ()
         self._leaves = [(path, _encoder(leaf, smallest_grid)) for path, leaf in leaves.items()]
-        self._shapes = {path: leaf.shape for path, leaf in leaves.items()}
+        self._shapes = {path: leaf.shape for path, leaf in _leaves(observation_space)}
         self.tabular = not any(isinstance(leaf, spaces.Box) for leaf in leaves.values())
         if isinstance(action_space, spaces.Box):
             self._bounded = action_space.bounded_below & action_space.bounded_above

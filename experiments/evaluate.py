@@ -57,8 +57,11 @@ def play(arguments: argparse.Namespace) -> None:
             arguments.episodes, **options, on_progress=lambda done: bar.update(task, completed=done)
         )
     scores = [episode.score for episode in played]
+    which = f"{arguments.checkpoint} checkpoint"
+    if isinstance(arguments.checkpoint, int):
+        which = f"policy of step {min(s for s in run.kept_steps if s >= arguments.checkpoint):,}"
     print(
-        f"Whole games of {run.config.env}, {arguments.checkpoint} checkpoint",
+        f"Whole games of {run.config.env}, {which}",
         *arguments.overrides,
         *([f"against snapshot {arguments.snapshot}"] if against else []),
         sep=", ",

@@ -2,13 +2,21 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxcade import RunError, flatten
-from experiments.selection import CONDITION, Facts, chosen, facts_of, natural, require_known
+from experiments.selection import (
+    Facts,
+    chosen,
+    facts_of,
+    folders_and_conditions,
+    natural,
+    require_known,
+)
 from jaxcade.launch.command import short_errors
 from jaxcade.runs.folder import as_typed, find_runs, learning_part, read_settings, read_summary
 
@@ -91,9 +99,9 @@ def main() -> None:
     add("--where", action="append", default=[], metavar="CONDITION", help="the same as a bare one")
     add("--sort", action="append", default=[], metavar="KEY", help="a column or a setting")
     add("--reverse", "-r", action="store_true", help="from the highest down")
-    arguments = parser.parse_intermixed_args()
-    conditions = [w for w in arguments.words if CONDITION.fullmatch(w) and not Path(w).is_dir()]
-    roots = [Path(word) for word in arguments.words if word not in conditions]
+    words = re.sub("--sort\0-(?!-)", "--sort=-", "\0".join(sys.argv[1:]))  # As in --sort -eval.
+    arguments = parser.parse_intermixed_args(words.split("\0") if words else [])
+    roots, conditions = folders_and_conditions(arguments.words)
     keys = [
         key for each in arguments.sort or ["created"] * arguments.reverse for key in each.split(",")
     ]

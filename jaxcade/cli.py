@@ -97,6 +97,8 @@ def launch(algorithm: ModuleType, program: str) -> None:
     except OverrideParseException as error:
         sys.exit(f"Error: {unreadable_override(error)}")
     except HydraException as error:
+        if several := re.match(r"Ambiguous value for argument '\+*(.*)'", str(error)):
+            sys.exit(f"Error: {several[1]} has several values. Add -m to sweep over them.")
         sys.exit(f"Error: {error}")
     except UnicodeDecodeError as error:
         sys.exit(f"Error: a file of Hydra's is not UTF-8 ({error}). Save it as that.")

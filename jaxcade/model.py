@@ -107,6 +107,10 @@ class Model:
         return [(self.stack * part.shape[0], *part.shape[1:]) for part in self.frame]
 
     def _batched(self, observation: Any) -> tuple[Observation, bool]:
+        if isinstance(observation, dict):
+            raise RunError(
+                "A policy takes a tuple of arrays. `run.predict` takes an env's own dict."
+            )
         listed = isinstance(observation, list) and hasattr(observation[0], "shape")
         parts = tuple(observation) if isinstance(observation, tuple) or listed else (observation,)
         parts = tuple(x if hasattr(x, "shape") else np.asarray(x, np.float32) for x in parts)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import envs
@@ -50,7 +51,9 @@ def gradient_of(command: str) -> np.ndarray:
         outputs = jax.tree.leaves(policy(frames))
         return sum(((x - 1) ** 2).reshape(len(x), -1).mean(1) for x in outputs), {}
 
-    grads, _ = jax.jit(lambda *given: gradient(loss, *given, np.ones(BATCH)))(policy, frames)
+    grads, _ = jax.jit(lambda policy, frames: gradient(loss, policy, frames, jnp.ones(BATCH)))(
+        policy, frames
+    )
     return np.concatenate([np.ravel(x) for x in jax.tree.leaves(grads)])
 
 
@@ -64,7 +67,7 @@ def differences(commands: list[str], folder: Path) -> Iterator[tuple[str, float]
         for command, expected in zip(commands, saved.values(), strict=True):
             yield (
                 command,
-                np.linalg.norm(gradient_of(command) - expected) / np.linalg.norm(expected),
+                float(np.linalg.norm(gradient_of(command) - expected) / np.linalg.norm(expected)),
             )
 
 

@@ -6,19 +6,20 @@ from pathlib import Path
 
 from experiments.report import make_report
 from experiments.runs import printable
+from experiments.selection import folders_and_conditions
 from jaxcade.launch.command import short_errors
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="jaxcade report", description=__doc__)
     add = parser.add_argument
-    add("folders", nargs="*", type=Path, metavar="FOLDER", help="searched at any depth; runs")
+    add("folders", nargs="*", metavar="FOLDER|CONDITION", help="searched at any depth; runs")
     add("--out", type=Path, default=Path("report"), metavar="DIR", help="by default report")
     many = functools.partial(add, action="append", default=[])
     many("--where", metavar="CONDITION", help="keep the runs that meet it, as in `jaxcade runs`")
     many("--group-by", metavar="SETTING", help="name methods by this, and pool all else")
     add("--methods", nargs="+", action="extend", default=[], metavar="NAME", help="these, in order")
-    many("--rename", nargs=2, metavar=("METHOD", "NAME"))
+    many("--rename", nargs=2, metavar=("OLD", "NEW"), help="a method, env, metric or setting")
     many("--color", "--colour", dest="colors", nargs=2, metavar=("METHOD", "COLOR"))
     many("--metric", dest="metrics", metavar="KEY", help="also draw this metric")
     many("--against", metavar="SETTING", help="also draw the final score against this setting")
@@ -37,7 +38,8 @@ def main() -> None:
     options |= {key: dict(options[key]) for key in ("rename", "colors")}
     for key in ("group_by", "metrics", "against"):
         options[key] = [word for each in options[key] for word in each.split(",")]
-    folders, out = options.pop("folders"), options.pop("out")
+    (folders, conditions), out = folders_and_conditions(options.pop("folders")), options.pop("out")
+    options["where"] += conditions
     with short_errors():
         report = make_report(*folders, **options)
         page = report.save(out)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -147,7 +148,9 @@ def intervals(
 ) -> Figure:
     """A panel for each statistic, with a bar for each row's interval and a tick at its value."""
     names, width = list(next(iter(panels.values()))), width or (PAGE if len(panels) > 1 else COLUMN)
-    shown = [textwrap.fill(name, int(0.45 * width / CHARACTER)) for name in names]
+    room = int(0.5 * width / CHARACTER)
+    lines = ([name] if len(name) <= room else re.split(" (?=> )", name) for name in names)
+    shown = ["\n".join(textwrap.fill(line, room) for line in each) for each in lines]
     shape = (1, len(panels)) if width > 2 * NARROWEST else (len(panels), 1)
     row_height = 0.12 + LINE * max(name.count("\n") + 1 for name in shown)
     height = 0.3 + shape[0] * (0.5 + row_height * len(names))
@@ -167,12 +170,14 @@ def intervals(
         if not styles:  # Probabilities.
             axes.set(xlim=(-0.03, 1.03), xticks=[0, 0.5, 1])
             axes.axvline(0.5, color="0.5", linewidth=0.8, linestyle="--")
-    figure.supxlabel(label, fontsize=STYLE["font.size"])
+    grid[len(grid) // 2 if shape[0] == 1 else -1].set_xlabel(textwrap.fill(label, room))
     return figure
 
 
 def _band(axes: Axes, x: np.ndarray, estimate: Estimate, style: dict[str, Any]) -> None:
     axes.fill_between(x, estimate.low, estimate.high, color=style["color"], alpha=0.18, linewidth=0)
+    if len(x) == 1:
+        axes.vlines(x, estimate.low, estimate.high, style["color"], linewidth=1)
     axes.plot(x, estimate.value, linewidth=1.4, marker="o" if len(x) < 4 else "", **style)
 
 
@@ -203,7 +208,7 @@ def _grid(titles: list[str], styles: Styles, width: float | None) -> tuple[Figur
         corner = cell * (i % columns, rows - 1 - i // columns) + (LEFT, legend + BELOW)
         axes = figure.add_axes((*corner / size, *(cell - (LEFT, BELOW + ABOVE)) / size))
         # A fixed height for the title spares Matplotlib a slow search for one.
-        axes.set_title(textwrap.fill(title, int((cell[0] - 0.3) / CHARACTER)), y=1, pad=4)
+        axes.set_title(textwrap.fill(title, int((cell[0] - LEFT + 0.15) / CHARACTER)), y=1, pad=4)
         panels.append(axes)
     handles = [Line2D([], [], **style) for style in styles.values()]
     box = figure.legend(handles, ["x"] * len(labels), loc="lower center", ncols=across)

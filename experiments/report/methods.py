@@ -30,34 +30,52 @@ def regroup(results: list[Result], keys: Sequence[str]) -> list[str]:
     ]
 
 
-def matching(pattern: str, methods: Sequence[str]) -> list[str]:
-    """The method of that name or, failing that, those that fit it with `*` for any text."""
-    fitting = (
-        [pattern]
-        if pattern in methods
-        else [m for m in methods if fnmatchcase(m, pattern.replace("[", "[[]"))]
-    )
-    if not fitting:
-        raise RunError(
-            f"There is no method {pattern!r}. The methods are: {', '.join(map(repr, methods))}."
-        )
-    return fitting
+def matching(pattern: str, results: Sequence[Result]) -> list[Result]:
+    """The runs that go by this name or, failing that, that fit it with `*` for any text."""
+    runs = [r for r in results if pattern in r.names] or [
+        r
+        for r in results
+        if any(fnmatchcase(name, pattern.replace("[", "[[]")) for name in r.names)
+    ]
+    if not runs:
+        known = ", ".join(map(repr, sorted({r.method for r in results}, key=_in_order)))
+        raise RunError(f"There is no method {pattern!r}. The methods are: {known}.")
+    return runs
 
 
-def arrange(
-    results: list[Result], wanted: Sequence[str], rename: Mapping[str, str]
-) -> list[Result]:
-    """The runs of the `wanted` methods, which may go by their old names or their new ones."""
-    methods = sorted({result.method for result in results}, key=_in_order)
-    names = {old: new for pattern, new in rename.items() for old in matching(pattern, methods)}
-    names = {method: names.get(method, method) for method in methods}
-    by_new = {new: old for old, new in names.items()}
-    if len(by_new) < len(names):
-        raise RunError("Two methods would get one name. To pool their runs, group by a setting.")
-    order = [m for each in wanted for m in matching(by_new.get(each, each), methods)] or methods
+def relabel(results: list[Result], rename: Mapping[str, str]) -> None:
+    """Renames methods, the first words of methods, and envs. Methods keep their old names too."""
+    before = len(group(results, lambda r: r.method)), len(group(results, lambda r: r.task))
+    for result in results:
+        first_words = [result.algorithm] * result.method.startswith(result.algorithm)
+        result.names = frozenset([result.method, *first_words])
+    for old, new in rename.items():
+        on_env = [r for r in results if old in (r.env, r.title, r.task)]
+        for r in on_env:
+            r.task, r.title = (
+                (new, r.title)
+                if old == r.task != r.title
+                else (new + r.task.removeprefix(r.title), new)
+            )
+        for r in [] if on_env else matching(old, results):
+            whole = old != r.algorithm
+            r.method = new if whole else new + r.method.removeprefix(old)
+            r.algorithm = r.algorithm if whole else new
+            r.names |= {r.method, new}
+    if (len(group(results, lambda r: r.method)), len(group(results, lambda r: r.task))) != before:
+        raise RunError("Two methods or envs would get one name. To pool runs, group by a setting.")
+
+
+def arrange(results: list[Result], wanted: Sequence[str]) -> list[Result]:
+    """The runs of the `wanted` methods, in that order."""
+    order = [
+        method
+        for runs in [matching(each, results) for each in wanted] or [results]
+        for method in sorted({r.method for r in runs}, key=_in_order)
+    ]
     results = [result for result in results if result.method in order]
     for result in results:
-        result.rank, result.method = order.index(result.method), names[result.method]
+        result.rank = order.index(result.method)
     return sorted(results, key=lambda r: (r.task, r.rank, r.seed))
 
 

@@ -38,7 +38,7 @@ def marks_by_task(
     for task, runs in group(results, lambda r: r.task).items():
         first, reach = runs[0], REACH * max(run.step for run in runs)
         protocol = protocol_name(first.options) if first.is_atari else None
-        chosen = [mark for mark in own if mark.env in (first.env, task)]
+        chosen = [mark for mark in own if mark.env in (first.env, first.title, task)]
         used |= {mark.env for mark in chosen}
         chosen += [
             mark

@@ -1,5 +1,6 @@
 """Puts a report together, as figures and tables that can be changed before they are saved."""
 
+import dataclasses
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from pandas import DataFrame
 
 from jaxcade import RunError
 from experiments.report import figures, league, statistics, subsets, tables
-from experiments.report.methods import arrange, cut_at, matching, regroup
+from experiments.report.methods import arrange, cut_at, matching, regroup, relabel
 from experiments.report.published import marks_by_task
 from experiments.report.results import Result, group, load, methods_of, steps_differ
 from experiments.selection import natural, require_known
@@ -67,19 +68,19 @@ def make_report(
             "\n".join([f"These folders hold no run with a score{which}.", *notes, *hint])
         )
     notes += regroup(results, _listed(group_by)) if group_by else []
-    before = {result.folder: result.method for result in results}
-    results = arrange(results, _listed(methods), rename)
+    keys = {*_listed(metrics), *_listed(against), *(f"episode_{key}" for key in _listed(metrics))}
+    relabel(results, {old: new for old, new in rename.items() if old not in keys})
+    colors = {r.method: color for name, color in colors.items() for r in matching(name, results)}
+    results = arrange(results, _listed(methods))
     if step is not None:
         cut_at(results, step)
-    names = {before[r.folder]: r.method for r in results} | {r.method: r.method for r in results}
-    colors = {names[m]: color for each, color in colors.items() for m in matching(each, [*names])}
     report = Report(results, notes, figures.styles(methods_of(results), colors), _inches(width))
     report.add_scores()
     report.add_curves(os.fspath(published))
     for metric in _listed(metrics):
-        report.add_metric(metric)
+        report.add_metric(metric, rename)
     for key in _listed(against):
-        report.add_sensitivity(key, rename, colors)
+        report.add_sensitivity(key, rename.get(key, key))
     for number, (_, alike) in enumerate(sorted(group(results, lambda r: r.suite).items()), 1):
         report.add_comparison(alike, normalize, f"_{number}" * (number > 1))
     report.add_leagues()
@@ -99,11 +100,11 @@ class Report:
         self._page, self._shown, self._curves = ["# Report"], list[str](), dict[str, Any]()
 
     def markdown(self, table: str = "scores") -> str:
-        cells, caption = self._texts[table]
+        cells, caption = self._text(table)
         return f"{tables.as_markdown(cells)}\n{tables.plain(caption)}\n"
 
     def latex(self, table: str = "scores") -> str:
-        return tables.as_latex(*self._texts[table])
+        return tables.as_latex(*self._text(table))
 
     def save(self, folder: str | os.PathLike[str] = "report") -> Path:
         """Writes all the files, and gives the path of the page that shows them."""
@@ -158,22 +159,32 @@ class Report:
                 name, figures.curves(self._curves, x, self._styles, own, width=self._width)
             )
 
-    def add_metric(self, metric: str) -> None:
+    def add_metric(self, metric: str, rename: Mapping[str, str]) -> None:
+        label = rename.get(metric)
         logged = [dict.fromkeys(key for row in r.rows for key in row) for r in self._results]
         if f"episode_{metric}" in set().union(*logged) and not any(metric in x for x in logged):
             metric = f"episode_{metric}"  # A key of the env's `info`.
         require_known([metric], logged, "metric")
+        label = label or rename.get(metric, metric)
         having = [result for result in self._results if result.metric(metric).size]
         if lacking := sorted({r.method for r in self._results if not r.metric(metric).size}):
             self.notes.append(f"Runs of {', '.join(lacking)} do not log {metric}.")
         curves = self._mean_curves(name := _file_name("metric", metric), having, metric)
         self._add_figure(
-            name, figures.curves(curves, "steps", self._styles, {}, metric, self._width)
+            name, figures.curves(curves, "steps", self._styles, {}, label, self._width)
         )
+        last = [
+            dataclasses.replace(
+                r, measure=metric, summary=r.summary | {metric: r.metric(metric)[3, -1]}
+            )
+            for r in having
+        ]
+        caption = (
+            f"{label}, as last logged: mean ± standard deviation over seeds (number of seeds)."
+        )
+        self._add_text(name, tables.scores(last, bold=False), caption)
 
-    def add_sensitivity(
-        self, key: str, rename: Mapping[str, str], colors: Mapping[str, str]
-    ) -> None:
+    def add_sensitivity(self, key: str, label: str) -> None:
         """A line joins the methods that differ in `key` alone."""
         require_known([key], [result.facts for result in self._results])
         having = sorted(
@@ -184,7 +195,7 @@ class Report:
         def cell(r: Result) -> tuple[str, str, str]:
             task = r.task if own == key else r.task_without(own)
             line = r.method_without(key, own)
-            return task, rename.get(line, line), as_typed(r.facts[key])
+            return task, line, as_typed(r.facts[key])
 
         rows = [
             _summed_up(runs) | {"env": task, "method": line, "value": value}
@@ -193,8 +204,10 @@ class Report:
         table = self.tables[name := _file_name("against", key)] = DataFrame(rows).sort_values(
             "env", kind="stable", ignore_index=True
         )
-        styles = figures.styles(sorted(set(table["method"])), colors)
-        self._add_figure(name, figures.sensitivity(table, key, styles, self._width))
+        styles: figures.Styles = {}
+        for result in sorted(having, key=lambda r: r.rank):  # As the first of its methods is drawn.
+            styles.setdefault(cell(result)[1], self._styles[result.method])
+        self._add_figure(name, figures.sensitivity(table, label, styles, self._width))
 
     def add_comparison(self, results: list[Result], normalize: str, suffix: str) -> None:
         self._page.append(f"## {tables.plain(results[0].suite)}")
@@ -243,6 +256,11 @@ class Report:
             title = f"League of {result.method} on {result.task}, seed {result.seed}"
             self._page.append(f"## {tables.plain(title)}")
             self._add_figure(f"league_{number}", league.draw(result.folder, title))
+
+    def _text(self, table: str) -> tuple[tables.Table, str]:
+        if table not in self._texts:
+            raise RunError(f"There is no table {table!r}. Use {', '.join(self._texts)}.")
+        return self._texts[table]
 
     def _mean_curves(self, name: str, results: list[Result], metric: str | None) -> dict[str, Any]:
         curves = dict[str, Any]()

@@ -1,7 +1,7 @@
 """Reads run folders, and sorts them into methods and tasks by what differs between them."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,9 +46,11 @@ class Result:
     method: str = ""
     differing: frozenset[str] = frozenset()  # The settings that its method is named by.
     differing_options: frozenset[str] = frozenset()  # Those that its task is named by.
+    names: frozenset[str] = frozenset()  # All that the user may call its method.
     rank: int = 0  # Of its method.
     suite: str = ""  # Tasks whose scores may be pooled.
     task: str = ""
+    title: str = ""  # Its env, without the module where no other has that name.
 
     def __post_init__(self) -> None:
         summary, config = self.summary, self.config
@@ -58,6 +60,8 @@ class Result:
         )
         self.facts = facts_of(summary, config)
         self.env, self.seed, self.step = config["env"], config["seed"], summary["step"]
+        self.step = min(self.step, config.get("total_steps", self.step))  # It takes whole rollouts.
+        self.rollout_size: int = config.get("num_envs", 1) * config.get("rollout_steps", 1)
         self.options: dict[str, Any] = summary["protocol"]
         self.is_atari = "noop_max" in self.options and not self.env.startswith("gymnasium:")
         own = AGENTS_CHOICE if self.is_atari and not self.options.get("karpathy") else ()
@@ -106,14 +110,17 @@ class Result:
 
     def task_without(self, *keys: str) -> str:
         left = set(self.differing_options) - set(keys)
-        return self.env + f" ({_spell(self.protocol, left) or 'default'})" * bool(left)
+        return self.title + f" ({_spell(self.protocol, left) or 'default'})" * bool(left)
 
     def score_at(self, step: int) -> float | None:
         """What its score was at an earlier step, if its log can tell."""
         if self.step <= SAME_STEP * step:
             return self.score
         curve = self.curve(self.measure)
-        steps, _, episodes, scores = curve[:, curve[0] <= SAME_STEP * step][:, ::-1]
+        last = max(SAME_STEP * step, step + self.rollout_size - 1)
+        if not any(0.9 * step <= row["step"] <= last for row in self.rows):
+            return None
+        steps, _, episodes, scores = curve[:, curve[0] <= last][:, ::-1]
         if self.measure == EVAL:
             return scores[0] if len(steps) and SAME_STEP * steps[0] >= step else None
         counted = (steps > 0.9 * step) | (episodes.cumsum() - episodes < FEWEST_EPISODES)
@@ -138,18 +145,19 @@ def load(
     read, notes = [], list[str]()
     for folder in find_runs(roots):
         try:
-            summary = read_summary(folder)
-            if summary["reason"] not in PLANNED_ENDS:
-                notes.append(_unfinished(folder, summary["status"], summary["step"], unfinished))
-                if not unfinished:
-                    continue
-            read.append(Result(folder, summary, read_settings(folder), read_rows(folder)))
-            notes += [
-                f"Its metrics lack steps {a:,} to {b:,}: {folder}." for a, b in summary["gaps"]
-            ]
+            read.append(
+                Result(folder, read_summary(folder), read_settings(folder), read_rows(folder))
+            )
         except (RunError, OSError, ValueError, KeyError, TypeError) as error:
             notes.append(f"Damaged, left out: {folder} ({error!r}).")
     read = list(itertools.compress(read, chosen([result.facts for result in read], where)))
+    for r in read:
+        if r.summary["reason"] not in PLANNED_ENDS:
+            notes.append(_unfinished(r.folder, r.summary["status"], r.step, unfinished))
+        notes += [
+            f"Its metrics lack steps {a:,} to {b:,}: {r.folder}." for a, b in r.summary["gaps"]
+        ]
+    read = [r for r in read if unfinished or r.summary["reason"] in PLANNED_ENDS]
     _name_tasks(read)
     results = _scored(read, wanted, notes)
     _name_methods(results)
@@ -225,12 +233,18 @@ def _spell(values: dict[str, str], keys: set[str]) -> str:
 
 
 def _name_tasks(results: list[Result]) -> None:
+    def short(env: str) -> str:
+        return env.rpartition(":")[2] if env.count(":") > 1 or env.startswith("gymnasium:") else env
+
+    counts = Counter(map(short, {result.env for result in results}))
+    for result in results:
+        result.title = short(result.env) if counts[short(result.env)] == 1 else result.env
     for name, alike in group(results, lambda r: "Atari" if r.is_atari else r.env).items():
         keys = _differing([result.protocol for result in alike])
         for result in alike:
             result.differing_options = frozenset(keys)
             result.task = result.task_without()
-            suffix = result.task.removeprefix(result.env)
+            suffix = result.task.removeprefix(result.title)
             result.suite = name + suffix if result.is_atari else "Other envs"
 
 

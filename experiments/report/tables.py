@@ -29,7 +29,7 @@ def best_in_bold(cells: Sequence[str], values: Sequence[float]) -> list[str]:
     ]
 
 
-def scores(results: list[Result]) -> Table:
+def scores(results: list[Result], bold: bool = True) -> Table:
     """A row for each task and a column for each method: mean ± deviation over seeds (seeds).
 
     Where the runs of a task differ in length, each cell gives its steps, and none is in bold.
@@ -45,7 +45,7 @@ def scores(results: list[Result]) -> Table:
             fmean(r.score for r in runs) if runs and not uneven else math.nan for runs in columns
         ]
         steps = "not common" if uneven else in_steps([min(alike, key=lambda r: r.step)])
-        rows.append([task, *best_in_bold(cells, means), steps])
+        rows.append([task, *(best_in_bold(cells, means) if bold else cells), steps])
     return [["Env", *methods, "Steps"], *rows]
 
 

@@ -35,7 +35,7 @@ class Job:
     config: RunConfig
     outcome: Any = None  # Its `Run` or its error, or None while it is still to do.
     began: bool = False  # It has written its folder.
-    alone: bool = False  # It keeps saved settings that the others do not share.
+    alone: bool = False  # It is extended, or keeps saved settings that the others do not share.
 
 
 class TooMany(Exception):
@@ -151,7 +151,7 @@ class JobsTraining:
             except (RunError, EnvError) as error:
                 job.outcome = error
                 continue
-            job.alone = learning_settings(job.config) != typed
+            job.alone = learning_settings(job.config) != typed or bool(job.config.extended_at)
             step = member.training.checkpoint_step
             if member.training.stands():
                 job.outcome = member.training.run

@@ -1,5 +1,6 @@
 """The YAML files of an algorithm: its defaults for each family of env, and its presets."""
 
+import dataclasses
 import io
 import sys
 from pathlib import Path
@@ -22,6 +23,7 @@ class Recipes:
 
     def __init__(self, config_type: type[RunConfig]) -> None:
         self._name, self._contents = name_of(config_type), dict[Path, bytes]()
+        self._keys = [field.name for field in dataclasses.fields(config_type)]
         # A copied algorithm uses its own YAML where it has some, and else its original's.
         places = [(CONF, config_type.recipes), (CONF, self._name)]
         if file := file_of(sys.modules[config_type.__module__]):
@@ -38,8 +40,11 @@ class Recipes:
             self._contents[path] = path.read_bytes()
 
     def for_family(self, family: str) -> DictConfig:
-        settings = self.read(self._families[0]).get(family) if self._families else None
-        return _nested(settings)
+        """A copy takes those of its original's defaults that it has a setting for."""
+        settings = _nested(self.read(self._families[0]).get(family) if self._families else None)
+        if self._families and self._families[0].stem != self._name:
+            return OmegaConf.masked_copy(settings, [key for key in self._keys if key in settings])
+        return settings
 
     def path_of(self, preset: str) -> Path:
         if preset.lower().endswith((".yaml", ".yml")):

@@ -1,11 +1,14 @@
 """The saved run that a command starts from, to repeat it or to go on with it."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxcade import RunError
+import envs
+from jaxcade import RunError, flatten
+from envs.protocol import PROTOCOLS
 from jaxcade.config import RunConfig, to_dict
-from jaxcade.runs.folder import read_settings, read_summary
+from jaxcade.runs.folder import learning_part, read_settings, read_summary
 from jaxcade.runs.trust import require_own_settings
 
 # These say where and how far one command went. They are no part of what is repeated.
@@ -31,7 +34,13 @@ def saved_run(
         )
         if "env" not in typed or longer or read_summary(folder)["extensions"]:
             return _read(config_type, folder, typed, is_preset=False)
+    elif config.resume == "continue" and config.run_dir and _only_adds_steps(typed):
+        raise RunError(f"There is no run in {config.run_dir} to extend. To start one, add env=.")
     return None
+
+
+def _only_adds_steps(typed: dict[str, Any]) -> bool:
+    return "total_steps" in typed and not typed.keys() & {"env", "preset"}
 
 
 def _run_at(name: str | None) -> Path | None:
@@ -55,9 +64,22 @@ def _read(
     settings["wandb"] = {
         key: x for key, x in settings["wandb"].items() if key != "mode" or x == "disabled"
     }
-    command = (summary["commands"] or [{}])[-1]
-    if is_preset and typed.get("env", settings["env"]) != settings["env"]:
-        chosen = {key.split(".")[1] for key in command if key.startswith("env_options.")}
-        settings["env_options"] = {k: x for k, x in settings["env_options"].items() if k in chosen}
-    require_own_settings(settings | {k: typed[k] for k in ("env", "network") if k in typed}, folder)
-    return Saved(settings, command, is_preset)
+    # Format 1 did not record what was typed, so there all of it counts as chosen.
+    command = (summary["commands"] or [dict(flatten(learning_part(settings, summary)))])[-1]
+    require_own_settings(settings | {key: "" for key in ("env", "network") if key in typed}, folder)
+    options, env = settings["env_options"], settings["env"]
+    if is_preset and typed.get("env", env) != env and not envs.user_module(env):
+        usual = envs.describe(env, {}).protocol  # Another env has its own, such as its time limit.
+        options = {key: x for key, x in options.items() if usual.get(key) != x}
+    if "env_options.protocol" in typed:
+        options = {key: x for key, x in options.items() if key not in PROTOCOLS["dopamine"]}
+    return Saved(_literal(settings | {"env_options": options}), command, is_preset)
+
+
+def _literal(value: Any) -> Any:
+    """OmegaConf would take `${...}` for a reference, which could name a module after its check."""
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_literal, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

@@ -108,7 +108,7 @@ class RunLog:
     def add_evaluation(self, step: int, metrics: dict[str, float]) -> None:
         """`step` is that of the policy, which lies in the past if it was evaluated elsewhere."""
         self.eval_step, self.eval_return = step, metrics["eval_return"]
-        self.unlogged = metrics | {"eval_step": step}
+        self.unlogged, self._summary["evaluation"] = metrics | {"eval_step": step}, metrics
 
     def write_row(self) -> None:
         recent = self.scores.recent

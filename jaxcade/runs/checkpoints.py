@@ -215,7 +215,8 @@ class Checkpoints:
             return paths
         steps = ", ".join(map(str, kept)) or "none, as checkpoint.keep_every_steps was not set"
         raise RunError(
-            f"A checkpoint is last or best, or a kept step, not {which!r}. Kept: {steps}."
+            f"A checkpoint is last or best, or the number of a kept step, not {which!r}. "
+            f"Kept: {steps}."
         )
 
 

@@ -1,5 +1,6 @@
 """Decides which folder a run belongs in, and keeps other processes out of it."""
 
+import dataclasses
 import glob
 import itertools
 import re
@@ -158,7 +159,12 @@ def _extended(run: EarlierRun, request: Request) -> Claim:
     before, after = run.settings["total_steps"], request.config.total_steps
     if not run.has_checkpoint:
         raise RunError(f"The checkpoints of {run.folder} are gone, so it cannot be extended.")
-    if changes.pop("experiment") and changes:
+    try:  # A replay has to fill again, as in a new run.
+        dataclasses.replace(request.config, total_steps=after - summary["step"]).check()
+    except RunError as error:
+        raise RunError(f"The added steps are too few. Counting only them, {error}") from None
+    changes.pop("experiment", None)
+    if changes:
         say(f"Changed, and counted as the same run: {'; '.join(changes.values())}.")
     for key in changes:
         summary["equivalent"][key].append(request.hashes[key])

@@ -9,7 +9,7 @@ from typing import Any
 
 import envs
 from jaxcade import RunError
-from envs.names import GYMNASIUM
+from envs.names import GRIDS, GYMNASIUM
 from jaxcade.config import RunConfig, command_of, experiment_id, flatten, learning_settings
 from jaxcade.runs.checkpoints import Checkpoints
 from jaxcade.runs.folder import accepted, as_typed, label, read_settings, read_summary
@@ -43,7 +43,8 @@ class Request:
     def format_1_defaults(self) -> dict[str, Any]:
         """Format 1 did not record what was typed, so that is told from the defaults of its day."""
         config, layers = self.config, json.loads(FORMAT_1_DEFAULTS.read_bytes())
-        family, preset = envs.describe(config.env, config.env_options).family, config.preset or ""
+        options = {key: x for key, x in config.env_options.items() if key != GRIDS}
+        family, preset = envs.describe(config.env, options).family, config.preset or ""
         defaults = dict[str, Any]()
         for layer in ("", f" on {family}", f" preset={preset.lower()}"):
             defaults |= layers.get(config.recipes + layer, {})
@@ -114,9 +115,10 @@ class EarlierRun:
         request = self._request
         if self.summary["commands"] or self.lost_settings:
             return request.command in self.summary["commands"]
-        saved = dict(flatten(self.settings))
+        saved, newer = dict(flatten(self.settings)), {*self.predated, f"env_options.{GRIDS}"}
         return self._saved.get("preset") == request.config.preset and all(
-            key not in request.command and saved.get(key) == request.format_1_defaults.get(key, ...)
+            key not in request.command
+            and (key in newer or saved.get(key) == request.format_1_defaults.get(key, ...))
             for key in self.differences().keys() - {"seed"}
         )
 
@@ -163,6 +165,7 @@ class EarlierRun:
         listed = ", ".join(differences.values()) or "a setting that its Config has no more"
         raise RunError(
             f"The run in {self.folder} has {listed}. Restore that, or choose another run_dir."
+            + " To extend it, give run_dir, total_steps and resume=continue alone." * longer
         )
 
     @property

@@ -71,7 +71,7 @@ def blank_summary() -> dict[str, Any]:
     return {
         **dict.fromkeys(("algorithm_file", "files", "init_weights", "experiment")),
         **{"created": 0, "checkpoint_step": 0, "commands": [], "gaps": [], "predated": {}},
-        **{"mostly_cut": False, "name": None, "tags": [], "extensions": []},
+        **{"mostly_cut": False, "name": None, "tags": [], "extensions": [], "evaluation": {}},
         "equivalent": {"source": [], "init_weights": [], "experiment": []},
     }
 

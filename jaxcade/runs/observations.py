@@ -1,5 +1,6 @@
 """Turns the observations that a user has into those that a policy takes."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -50,11 +51,14 @@ class Observer:
             parts = (np.asarray(observation),)
         shapes = tuple(getattr(x, "shape", None) or () for x in parts)
         single = shapes == wanted
-        if (single or tuple(x[1:] for x in shapes) == wanted) and not env.spaces.tabular:
-            kinds = zip(parts, env.spec.frame, strict=True)
-            parts = tuple(np.asarray(x, part.dtype) for x, part in kinds)
-            return tuple(x[None] if single else x for x in parts), single, True
-        if env.family in envs.ASSEMBLED:
+        fits = (single or tuple(x[1:] for x in shapes) == wanted) and not env.spaces.tabular
+        if env.family not in envs.ASSEMBLED:
+            with suppress(*[envs.EnvError] * fits):
+                frame, alone = env.spaces.encode_given(observation)
+                return frame, alone, False
+        if not fits:
             raise RunError(f"One observation of {env.name} is arrays of the shapes {wanted}.")
-        frame, single = env.spaces.encode_given(observation)
-        return frame, single, False
+        parts = tuple(
+            np.asarray(x, part.dtype) for x, part in zip(parts, env.spec.frame, strict=True)
+        )
+        return tuple(x[None] if single else x for x in parts), single, True

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import envs
@@ -25,14 +26,19 @@ def require_own(module: str, run_folder: Path) -> None:
         return
     user_modules.search_working_folder()
     homes = [Path(entry).resolve() for entry in sys.path]
-    for name, file in user_modules.files_behind(module).items():
+    for file in user_modules.files_behind(module).values():
         shared = os.path.commonpath([file, run_folder])
         foreign = file.is_relative_to(run_folder) or not any(
             home.is_relative_to(shared) for home in homes
         )
-        if foreign and getattr(sys.modules.get(name), "__file__", None) != str(file):
+        if foreign and not _is_imported(file):
             raise RunError(
                 f"The run names {user_modules.near(file)}, which lies in one folder with it and so "
                 "may be someone else's code. Read it, and then allow it to run with --trust, or "
                 "load_run(folder, trust=True)."
             )
+
+
+def _is_imported(file: Path) -> bool:
+    modules = (each for each in list(sys.modules.values()) if type(each) is ModuleType)
+    return any(vars(module).get("__file__") == str(file) for module in modules)

@@ -329,3 +329,21 @@ def test_scores_can_be_cut_at_a_common_step():
     assert "| 3.86 (1) | **5.00 (1)** | 1k |" in make_report("runs", step="common").markdown()
     with pytest.raises(RunError, match="no train_return at step 2,000"):
         make_report("runs", step="2k")
+
+
+def test_a_first_word_renames_colours_and_orders_all_its_methods():
+    sweep()
+    rename = {"ppo": "Base", "Acrobot": "Swing", "learning_rate": "Rate"}
+    how = {"rename": rename, "colors": {"Base": "black"}, "methods": ["ppo", "mine"]}
+    made = make_report("runs", against="learning_rate", **how)
+    figure = made.figures["against_learning_rate"]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["Base", "mine"]
+    assert figure.legends[0].get_lines()[0].get_color() == "black"
+    assert (figure.axes[1].get_title(), figure.axes[1].get_xlabel()) == ("Swing", "Rate")
+    assert "| Env | Base learning_rate=0.0001 |" in made.markdown()
+
+
+def test_equal_budgets_are_a_common_step_whatever_the_rollout():
+    make_run("Pong", 0, 4, "wide", summary={"step": 1200}, total_steps=1000)
+    make_run("Pong", 0, 3, "narrow", total_steps=1000)
+    assert "| 3.00 (1) | **4.00 (1)** | 1k |" in make_report("runs").markdown()

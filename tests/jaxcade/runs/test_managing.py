@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import TINY, edit, last_checkpoint, same, tiny, tool, toy, train, train_tiny, write
 
-from jaxcade import RunError, load_config, load_run
+from jaxcade import EnvError, RunError, load_config, load_run
 from experiments.runs import list_runs
 
 
@@ -170,3 +170,37 @@ def test_words_that_mean_nothing_are_refused(word, message):
 
 def test_a_short_run_has_a_curve():
     assert len(train_tiny("ppo").metrics) == 16
+
+
+def test_a_saved_setting_cannot_name_a_module_by_a_reference():
+    run = train_tiny("ppo", "run_dir=theirs/run", "name=gymnasium:theirs/helper.py:CartPole-v1")
+    write("theirs/helper.py", "open('ran', 'w')")
+    edit(run.folder / "config.yaml", "env: CartPole", "env: ${name}")
+    with pytest.raises(EnvError, match="Unknown env"):
+        load_config("ppo", "preset=theirs/run")
+    assert not Path("ran").exists()
+
+
+def test_a_repeat_keeps_or_changes_the_protocol_as_asked():
+    atari = "env=Pong", "width=0.125", "stop_step=32"
+    run = train_tiny("ppo", *atari, "env_options.protocol=dopamine")
+    for word, sticky in (("env=Breakout", 0.25), ("env_options.protocol=default", 0)):
+        options = load_config("ppo", f"preset={run.folder}", word).env_options
+        assert (options["repeat_action_probability"], options["episodic_life"]) == (
+            sticky,
+            not sticky,
+        )
+
+
+def test_an_extension_that_could_not_learn_or_names_no_run_is_refused():
+    with pytest.raises(RunError, match="too few"):
+        train_tiny("rainbow").extend(530)
+    with pytest.raises(RunError, match="no run in typo"):
+        load_config("ppo", "run_dir=typo", "total_steps=1M", "resume=continue")
+
+
+def test_a_cube_of_a_grid_is_read_as_in_training():
+    env = "env=gymnasium:brought_envs:Shaped", "env_options.declared=[6,6,6]"
+    run, cube = train_tiny("ppo", *env), np.arange(216, dtype=np.uint8).reshape(6, 6, 6)
+    expected = np.exp(run.policy()(cube.transpose(2, 0, 1)).pi.log_probs)
+    np.testing.assert_allclose(run.action_probabilities(cube), expected, rtol=1e-5)
