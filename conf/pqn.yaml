@@ -3,12 +3,12 @@ atari:
   eval: {every_steps: 2_000_000, video: true}
   log: {every_steps: 16_384}
 
-classic: &classic
+box2d: &vectors
   network: mlp
   hidden: [128, 128]
   normalize_observations: true
   normalize_rewards: true
-  total_steps: 500_000
+  total_steps: 2_000_000
   num_envs: 16
   rollout_steps: 32
   epochs: 4
@@ -21,14 +21,18 @@ classic: &classic
   log: {every_steps: 10_000}
 
 toy_text: &toy_text
-  <<: *classic
+  <<: *vectors
   normalize_observations: false
+  total_steps: 500_000
   q_lambda: 0.65
   eval: {episodes: 200, every_steps: 100_000, greedy: true}
 
-box2d:
-  <<: *classic
-  total_steps: 2_000_000
+classic:
+  <<: *vectors
+  total_steps: 300_000
+  learning_rate: 1.5e-3
+  q_lambda: 0.95
+  epsilon_end: 0.25  # An agent that never fails in training forgets how to recover.
 
 board:
   <<: *toy_text
@@ -72,6 +76,6 @@ grid:
   log: {every_steps: 50_000}
 
 minigrid:
-  <<: *classic
+  <<: *vectors
   normalize_observations: false
   total_steps: 300_000

@@ -3,10 +3,9 @@ atari:
   act_ahead: true
   eval: {greedy: true, video: true}
 
-classic: &classic
+toy_text: &small
   network: mlp
   hidden: [64, 64]
-  normalize_observations: true
   support: null
   total_steps: 200_000
   num_envs: 8
@@ -21,12 +20,21 @@ classic: &classic
   epsilon_steps: 40_000
   eval: {episodes: 20, every_steps: 50_000, greedy: true}
 
-toy_text:
-  <<: *classic
-  normalize_observations: false
+classic:
+  <<: *small
+  normalize_observations: true
+  n_steps: 8
+  learning_rate: 1.5e-3
+  anneal: true
+  target_every_steps: 500
+  noise_steps: 800  # Jitter alone may never reach a distant goal.
+  epsilon_with_noise: true  # Once the agent never fails, this keeps failures in the replay.
+  epsilon_start: 0.1
+  epsilon_end: 0.1
 
 box2d:
-  <<: *classic
+  <<: *small
+  normalize_observations: true
   hidden: [128, 128]
   total_steps: 500_000
   learning_rate: 5e-4
@@ -57,13 +65,10 @@ grid:
   batch_size: 128
   learning_rate: 1e-3
 
-minigrid:
-  <<: *classic
-  normalize_observations: false
+minigrid: *small
 
 board:
-  <<: *classic
+  <<: *small
   hidden: [256, 256]
-  normalize_observations: false
   support: [-1, 1]
   learning_rate: 5e-4

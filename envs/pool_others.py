@@ -12,11 +12,14 @@ from envs.protocol import envpool_spec, full_protocol
 from envs.spaces import MASK, SMALLEST_GRID, Spaces, family_of
 
 LEGAL = "legal_action_mask"
+DEATHMATCHES = "Cig-v1", "MultiDuel-v1"  # Of ViZDoom.
 BOOKKEEPING = "env_id", "elapsed_step", "task_id", "mission_id"
 
 
 def open_env(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Description, PoolEnv]:
     task = find_task(name)
+    if task.id in DEATHMATCHES:
+        raise EnvError(f"{task.name} is a map for several players, on which EnvPool crashes alone.")
     native = envpool_spec(task).config
     if native.max_num_players > 1:
         raise EnvError(

@@ -5,3 +5,5 @@ noisy: false
 distributional: false
 prioritized: false
 n_steps: 1
+epsilon_start: 1.0
+epsilon_end: 0.01
