@@ -131,6 +131,11 @@ def test_a_built_wheel_holds_every_source_file_and_runs_elsewhere():
     )
 
 
+def test_a_report_does_not_wait_for_jax():
+    program = "import sys, experiments.report; assert not {'jax', 'scipy'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_the_help_and_the_list_of_runs_import_nothing_slow():
     program = (
         "import sys; from jaxcade.launch.command import main; import experiments.runs; main()\n"

@@ -1,14 +1,12 @@
 """A self-play run's ratings over time, and its payoff table."""
 
-from pathlib import Path
-
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from jaxcade import load_run
 from experiments.report.figures import COLOURS, PAGE, STYLE, PaperFigure
+from experiments.report.results import Result
 
 FEWEST_GAMES = 1  # After decay. A pair with less is left blank.
 
@@ -20,9 +18,8 @@ def payoff(points: list[list[float]]) -> np.ndarray:
 
 
 @matplotlib.rc_context(STYLE)
-def draw(folder: Path, title: str) -> Figure:
-    run = load_run(folder)
-    league, rows = run.summary["league"], [row for row in run.metrics if "rating" in row]
+def draw(run: Result, title: str) -> Figure:
+    league, rows = run.summary["league"], [row for row in run.rows if "rating" in row]
     figure = PaperFigure(figsize=(PAGE, 3.2), layout="constrained")
     figure.suptitle(title)
     over_time, table = figure.subplots(1, 2)

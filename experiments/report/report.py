@@ -255,7 +255,7 @@ class Report:
         for number, result in enumerate((r for r in self._results if "league" in r.summary), 1):
             title = f"League of {result.method} on {result.task}, seed {result.seed}"
             self._page.append(f"## {tables.plain(title)}")
-            self._add_figure(f"league_{number}", league.draw(result.folder, title))
+            self._add_figure(f"league_{number}", league.draw(result, title))
 
     def _text(self, table: str) -> tuple[tables.Table, str]:
         if table not in self._texts:

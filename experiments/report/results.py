@@ -15,6 +15,7 @@ from experiments.report.versions import code_names, linked
 from experiments.selection import chosen, facts_of
 from jaxcade.runs.folder import (
     OF_EPISODES,
+    RECENT_EPISODES,
     Row,
     accepted,
     as_typed,
@@ -32,7 +33,6 @@ NO_PART_OF_A_METHOD = "env", "env_options", "seed"
 PLANNED_ENDS = ("total_steps", "stop_step", "stop_return")
 TRAIN, EVAL = "train_return", "eval_return"
 SAME_STEP = 1.02  # Runs take whole rollouts, so equal budgets end a little apart.
-FEWEST_EPISODES = 20
 
 
 @dataclass
@@ -123,7 +123,7 @@ class Result:
         steps, _, episodes, scores = curve[:, curve[0] <= last][:, ::-1]
         if self.measure == EVAL:
             return scores[0] if len(steps) and SAME_STEP * steps[0] >= step else None
-        counted = (steps > 0.9 * step) | (episodes.cumsum() - episodes < FEWEST_EPISODES)
+        counted = (steps > 0.9 * step) | (episodes.cumsum() - episodes < RECENT_EPISODES)
         return np.average(scores[counted], weights=episodes[counted]) if len(steps) else None
 
 

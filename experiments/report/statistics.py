@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from jaxcade import RunError
 from experiments.report.published import DATA
@@ -44,9 +43,14 @@ def bootstrap(statistic: Callable[..., np.ndarray], *scores: np.ndarray) -> Esti
     return Estimate(statistic(*(x[None] for x in scores))[0], low, high)
 
 
+def interquartile_mean(x: np.ndarray) -> np.ndarray:
+    ordered, quarter = np.sort(x.reshape(len(x), -1)), x[0].size // 4
+    return ordered[:, quarter : x[0].size - quarter].mean(1)
+
+
 # Statistics of [resamples, tasks, seeds].
 AGGREGATES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "IQM": lambda x: stats.trim_mean(x.reshape(len(x), -1), 0.25, axis=1),
+    "IQM": interquartile_mean,
     "Median": lambda x: np.median(x.mean(2), axis=1),
     "Mean": lambda x: x.mean((1, 2)),
 }

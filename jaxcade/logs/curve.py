@@ -5,8 +5,7 @@ import io
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from jaxcade.logs.scores import RECENT_EPISODES
-from jaxcade.runs.folder import Row
+from jaxcade.runs.folder import RECENT_EPISODES, Row
 
 FEW_POINTS = 10
 SERIES = {

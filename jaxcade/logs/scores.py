@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxcade.collector import Episode
+from jaxcade.runs.folder import RECENT_EPISODES
 
-RECENT_EPISODES = 20
 RUNNING_DECAY = 0.99
 BIN_SHARE = 20_000  # Episodes that end within this fraction of the steps so far are summed.
 

@@ -13,6 +13,7 @@ from jaxcade.runs.files import write_json, write_text
 
 FORMAT = 2
 Row = dict[str, float]
+RECENT_EPISODES = 20  # That `recent_return` is the mean of.
 OF_EPISODES = "episode_"  # How the metrics begin that are means over a row's episodes.
 OPERATIONAL_IN_FORMAT_1 = {
     *("preset", "stop_step", "stop_return", "runs_root", "run_dir", "resume", "deterministic"),
