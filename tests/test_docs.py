@@ -33,7 +33,9 @@ def test_links_lead_somewhere_and_training_commands_compose(page):
         words = [word.split(",")[0] for word in shlex.split(rest, comments=True) if "=" in word]
         own = [word for word in words if not word.startswith(NO_SETTINGS)]
         own = [re.sub(r"range\(\d+\)", "0", word) for word in own]
-        extras = {"football:": "gfootball", "gymnax:": "gymnax", "knapsack:": "knapsack"}
+        extras = {"football:": "gfootball", "gymnax:": "gymnax"}
+        if re.search("RUN_DIR|run_dir=long|task.yaml", rest):  # The study's own test runs these.
+            continue
         if all(importlib.util.find_spec(extras[env]) for env in extras if env in rest):
             assert load_config(name, *own).total_steps > 0
 

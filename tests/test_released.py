@@ -22,8 +22,7 @@ def test_all_six_are_kept():
 @pytest.mark.parametrize("name", NAMES)
 def test_a_released_file_runs_unchanged_and_gives_its_old_result(name):
     shutil.copy(RELEASED / f"algos/{name}.py", f"old_{name}.py")
-    old_defaults = ("n_steps=3", "learning_rate=1e-3") if name == "rainbow" else ()
-    tool(f"old_{name}.py", *tiny(name, *TYPED, "seed=1", *old_defaults))
+    tool(f"old_{name}.py", *tiny(name, *TYPED, "seed=1"))
     (folder,), (kept,) = (
         Path().glob("runs/old_*/*/*/seed1"),
         RELEASED.glob(f"folders/{name}/*/*/seed1"),

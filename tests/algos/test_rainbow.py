@@ -26,7 +26,7 @@ project = jax.jit(rainbow.project)
 
 
 def filled(*overrides):
-    config, state = initial("rainbow", *overrides)
+    config, state = initial("rainbow", "noise_steps=0", "epsilon_with_noise=false", *overrides)
     with Collector(config, rainbow.act) as collector:
         for _ in range(20):
             state = rainbow.store(config, state, collector.collect(state.policy))

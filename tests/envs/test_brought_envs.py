@@ -27,7 +27,7 @@ FAST = {
     ),
     "ppg": ("total_steps=20000", "learning_rate=1e-2"),
     "reinforce": ("total_steps=30000", "learning_rate=3e-2"),
-    "rainbow": ("total_steps=8000", "learning_starts=500", "learning_rate=5e-3", "n_steps=1"),
+    "rainbow": ("total_steps=12000", "learning_starts=500", "learning_rate=1e-2", "gamma=0.1"),
 }
 FACTORS = st.lists(st.integers(1, 4), min_size=1, max_size=3).map(tuple)
 

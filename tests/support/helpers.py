@@ -28,7 +28,13 @@ TINY = {
         *("env=CartPole", "rollout_steps=16", "minibatch_size=16", "epochs=1", "value_epochs=1"),
         *("value_minibatch_size=16", "aux_minibatch_size=16", "phase_rollouts=4"),
     ),
-    "rainbow": ("env=CartPole", *REPLAY, "target_every_steps=64"),
+    "rainbow": (
+        "env=CartPole",
+        *REPLAY,
+        "target_every_steps=64",
+        "n_steps=3",
+        "learning_rate=1e-3",
+    ),
     "ddpg": ("env=Pendulum", *REPLAY, "steps_per_update=4"),
     "selfplay": (
         *("env=TicTacToe", "rollout_steps=16", "minibatch_size=16", "optimizer=adam"),

@@ -7,3 +7,5 @@ prioritized: false
 n_steps: 1
 epsilon_start: 1.0
 epsilon_end: 0.01
+only_for:
+  classic: {learning_rate: 1e-3, target_every_steps: 1000}

@@ -104,7 +104,7 @@ def test_an_edit_of_the_project_counts_only_where_learning_reaches_it():
     run = functools.partial(subprocess.check_output, [sys.executable, "-c", program], text=True)
     for path in Path("project").rglob("*.py"):
         path.write_text(f"# A new first line.\n{path.read_text()}")
-    edit("project/jaxcade/logs/scores.py", "RECENT_EPISODES = 20", "RECENT_EPISODES = 21")
+    edit("project/jaxcade/logs/scores.py", "RUNNING_DECAY = 0.99", "RUNNING_DECAY = 0.9")
     here = identify(load_config("ppo", "env=CartPole")).source
     assert run(cwd="project").strip() == here
     edit("project/jaxcade/normalize.py", "CLIP = 10.0", "CLIP = 5.0")
