@@ -17,7 +17,10 @@ TWO_RATES = "seed=0,1", "learning_rate=1e-3,3e-3"
 
 
 def sweep(name, *overrides, file=None):
-    words = {word.partition("=")[0]: word for word in tiny(name, CARTPOLE, *overrides)}
+    words = {}
+    for word in tiny(name, CARTPOLE, *overrides):  # The last of a key counts, in its own place.
+        words.pop(key := word.partition("=")[0], None)
+        words[key] = word
     return train_sweep(file or name, *words.values())
 
 
