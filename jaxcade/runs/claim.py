@@ -142,16 +142,20 @@ def _take_up(run: EarlierRun, request: Request) -> Claim:
                 f"The run in {run.folder} reached step {summary['step']:,}, but its checkpoints "
                 "are gone, so it cannot go on. resume=fresh starts a new run beside it."
             )
-    if changes:
-        say(f"Changed, and counted as the same run: {'; '.join(changes.values())}.")
-        summary["predated"] |= run.predated
-    for key in changes:
-        summary["equivalent"][key].append(request.hashes[key])
+    _count_as_same(run, request, changes)
     if request.command not in summary["commands"] and not summary["extensions"]:
         summary["commands"].append(request.command)
     if (changes or labels) and stands:
         write_json(run.folder / "summary.json", summary | {"format": FORMAT})
     return Claim(run.folder, summary, run.settings | {"seed": config.seed}, stands)
+
+
+def _count_as_same(run: EarlierRun, request: Request, changes: dict[str, str]) -> None:
+    if changes:
+        say(f"Changed, and counted as the same run: {'; '.join(changes.values())}.")
+        run.summary["predated"] |= run.predated
+    for key in changes:
+        run.summary["equivalent"][key].append(request.hashes[key])
 
 
 def _extended(run: EarlierRun, request: Request) -> Claim:
@@ -164,10 +168,7 @@ def _extended(run: EarlierRun, request: Request) -> Claim:
     except RunError as error:
         raise RunError(f"The added steps are too few. Counting only them, {error}") from None
     changes.pop("experiment", None)
-    if changes:
-        say(f"Changed, and counted as the same run: {'; '.join(changes.values())}.")
-    for key in changes:
-        summary["equivalent"][key].append(request.hashes[key])
+    _count_as_same(run, request, changes)
     summary["equivalent"]["experiment"].append(summary["experiment"])
     summary["predated"] |= run.predated
     schedules = f"Each schedule over total_steps goes on as in a run of {after:,} steps."
