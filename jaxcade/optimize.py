@@ -1,7 +1,6 @@
 """Gradients, optimiser steps and shuffled minibatches."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
@@ -15,7 +14,8 @@ from jaxcade import RunError
 from envs.spaces import SMALLEST_IMAGE
 from jaxcade.distributed import parts
 from jaxcade.distributed.devices import AXIS
-from jaxcade.model import Model, hidden_weights
+from jaxcade.model import Model
+from jaxcade.muon import scale_by_muon
 from jaxcade.normalize import masked_mean
 from networks import dataflow
 
@@ -147,28 +147,10 @@ def make_optimizer(name: OptimizerName, eps: float, max_grad_norm: float | None)
         "adam": optax.scale_by_adam(eps=eps),
         "radam": optax.scale_by_radam(eps=eps),
         "rmsprop": optax.scale_by_rms(decay=0.99, eps=eps, eps_in_sqrt=False),
-        "muon": optax.GradientTransformation(
-            lambda params: _muon(eps, params).init(params),
-            lambda grads, state, params=None: _muon(eps, grads).update(grads, state, params),
-        ),
+        "muon": scale_by_muon(eps),
     }
     clip = optax.clip_by_global_norm(max_grad_norm) if max_grad_norm else optax.identity()
     return optax.chain(clip, rules[name])
-
-
-def _muon(eps: float, params: Any) -> Any:
-    """Muon (Jordan et al., 2024) orthogonalises the steps of hidden layers. Adam has the rest."""
-    hidden = hidden_weights(params)
-
-    def axes(path: Any, x: Array) -> Any:
-        numbers = optax.contrib.MuonDimensionNumbers(tuple(range(x.ndim - 1)), x.ndim - 1)
-        return numbers if jax.tree_util.keystr(path) in hidden else None
-
-    # Sized like Adam's steps, so that the two take similar rates. A rate of -1 cancels optax's.
-    matrices = functools.partial(jax.tree.map_with_path, axes)
-    return optax.contrib.muon(
-        -1.0, beta=0.9, eps=eps, muon_weight_dimension_numbers=matrices, consistent_rms=0.2
-    )
 
 
 def apply_gradient(

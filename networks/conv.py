@@ -1,8 +1,8 @@
 """Convolution and pooling, in the form that is fastest on each platform.
 
 XLA's CPU backend is over ten times slower at a convolution's own gradient inside a loop, and slow
-where a layer has few outputs. On a CPU, strides are therefore folded into the channels, and each of
-the three products takes the form that suits its shape. The parameters are the same everywhere.
+where a layer has few outputs. On a CPU, strides are therefore folded into the channels, and what
+is left becomes matrix products. The parameters are the same everywhere.
 """
 
 import functools
@@ -14,12 +14,12 @@ import numpy as np
 from flax import nnx
 from jax import Array, lax
 
+from networks import winograd
+from networks.dense import product
 from networks.fusion import materialized
 
 SQUARINGS = 7
-WIDE = 64  # The outputs at which a convolution fills the vector registers.
 FEW_CHANNELS = 8  # An input with no more than this is a frame, which lies channels first.
-SMALL_SIDE = 10  # Of a feature map that is cheap to transpose.
 
 # `with plain_convolutions():` traces XLA's own form on a CPU too, as forward-mode derivatives need.
 _plain = jax.make_user_context(default_value=False)
@@ -139,59 +139,10 @@ def _patches(x: Array, size: int) -> Array:
     return jnp.concatenate(taps, axis=-1)
 
 
-def _product(x: Array, matrix: Array) -> Array:
-    return (x.reshape(-1, len(matrix)) @ matrix).reshape(*x.shape[:-1], -1)
-
-
-def _summed_outer(a: Array, b: Array) -> Array:
-    """Transposing the narrower factor is twice as fast; the barrier stops XLA from undoing that."""
-    a, b = (x.reshape(-1, x.shape[-1]) for x in (a, b))
-    return lax.optimization_barrier(a.T @ b) if a.size <= b.size else _summed_outer(b, a).T
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _unit_stride_conv(x: Array, kernel: Array, padding: int) -> Array:
     size, _, inputs, outputs = kernel.shape
-    if inputs <= FEW_CHANNELS:
-        return _product(_patches(_pad(x, padding, padding), size), kernel.reshape(-1, outputs))
-    if size > 2 or outputs >= min(inputs, WIDE):
-        return plain_conv(x, kernel, 1, padding)
-    # One wide product for all taps, whose parts are then shifted into place.
-    x = _pad(x, padding, padding)
-    rows, columns = x.shape[1] - size + 1, x.shape[2] - size + 1
-    taps = _product(x, jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1))
-    taps = taps.reshape(*x.shape[:3], size, size, outputs)
-    shifted = [taps[:, i : i + rows, j : j + columns, i, j] for i, j in np.ndindex(size, size)]
-    return materialized(sum(shifted[1:], shifted[0]))
-
-
-def _input_gradient(x: Array, kernel: Array, dy: Array, padding: int) -> Array:
-    size, _, _, outputs = kernel.shape
-    if x.size > 1.5 * dy[..., :1].size * x.shape[-1]:  # Most of a convolution would meet zeros.
-        patches = jax.vjp(lambda x: _patches(_pad(x, padding, padding), size), x)[1]
-        return patches(_product(dy, kernel.reshape(-1, outputs).T))[0]
-    return plain_conv(dy, kernel[::-1, ::-1].swapaxes(2, 3), 1, size - 1 - padding)
-
-
-def _kernel_gradient(x: Array, kernel: Array, dy: Array, padding: int) -> Array:
-    (size, _, inputs, outputs), x = kernel.shape, _pad(x, padding, padding)
-    if size * outputs <= inputs and x.shape[1] > SMALL_SIDE:  # dy is narrow: hold it for each tap.
-        sums = _summed_outer(_patches(_pad(dy, size - 1, size - 1), size), x)
-        return sums.reshape(size, size, outputs, inputs).swapaxes(2, 3)[::-1, ::-1]
-    if inputs <= FEW_CHANNELS:
-        return _summed_outer(_patches(x, size), dy).reshape(kernel.shape)
-    # A convolution that sums over the batch. It is only fast in the layout of a forward one.
-    keep = lax.optimization_barrier
-    image, weights = keep((x.transpose(3, 1, 2, 0), dy.transpose(1, 2, 0, 3)))
-    return keep(plain_conv(image, weights)).transpose(1, 2, 0, 3)
-
-
-def _forward(x: Array, kernel: Array, padding: int) -> tuple[Array, tuple[Array, Array]]:
-    return _unit_stride_conv(x, kernel, padding), (x, kernel)
-
-
-def _backward(padding: int, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    return _input_gradient(*saved, dy, padding), _kernel_gradient(*saved, dy, padding)
-
-
-_unit_stride_conv.defvjp(_forward, _backward)
+    if size in winograd.SIZES and inputs > FEW_CHANNELS:  # It needs the precision of float32.
+        y = winograd.conv(x.astype(jnp.float32), kernel.astype(jnp.float32), padding)
+        return y.astype(x.dtype)
+    patches, matrix = _patches(_pad(x, padding, padding), size), kernel.reshape(-1, outputs)
+    return product(patches.reshape(-1, len(matrix)), matrix).reshape(*patches.shape[:3], outputs)

@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from networks.conv import plain_convolutions
+
 ELEMENTWISE = frozenset(
     "abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp "  # noqa: SIM905
     "convert_element_type copy copy_p cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 "
@@ -24,7 +26,7 @@ BY_AXES = frozenset(
 )
 # Derivatives written by hand are not in the jaxpr. Those of JAX and of this package mix nothing.
 KNOWN_DERIVATIVES = tuple(str(Path(file).parent) for file in (jax.__file__, __file__))
-OURS = ("conv.py", "dense.py", "fusion.py")
+OURS = ("dense.py", "fusion.py")
 
 
 class _Mixes(Exception):
@@ -45,7 +47,8 @@ def keeps_samples_apart(function: Callable[[Any], Any], batch: Any, pieces: int)
         def part(x: Any) -> Any:
             return jax.ShapeDtypeStruct((x.shape[0] // parts, *x.shape[1:]), x.dtype)
 
-        return jax.make_jaxpr(function)(jax.tree.map(part, batch))
+        with plain_convolutions():  # The CPU's form merges the batch's axis with others.
+            return jax.make_jaxpr(function)(jax.tree.map(part, batch))
 
     whole = traced(1)
     try:

@@ -33,18 +33,37 @@ def normal(*shape):
         ((7, 8, 9), 1, 2, 0, 2),
         ((4, 5, 9), 1, 1, 2, 2),
         ((12, 14, 3), 5, 3, 2, 4),
+        ((9, 9, 64), 3, 1, 0, 64),
+        ((3, 3, 9), 3, 1, 0, 2),
+        ((8, 11, 9), 4, 1, 3, 2),
+        ((9, 8, 9), 5, 1, 2, 2),
+        ((9, 8, 9), 7, 1, 1, 2),
     ],
 )
 def test_the_cpu_convolution_and_its_gradients_equal_the_plain_one(
     shape, size, stride, padding, outputs
 ):
-    x, kernel = normal(2, *shape), normal(size, size, shape[-1], outputs) / size / 2
+    x, kernel = normal(2, *shape), normal(size, size, shape[-1], outputs)
+    kernel /= size * shape[-1] ** 0.5
 
     def results(form):
         grad = jax.value_and_grad(lambda x, k: jnp.sin(form(x, k, stride, padding)).mean(), (0, 1))
         return jax.jit(lambda x, k: (form(x, k, stride, padding), grad(x, k)))(x, kernel)
 
     assert_close(results(conv.cpu_conv), results(conv.plain_conv), atol=2e-5, rtol=1e-4)
+
+
+def test_a_new_network_has_the_plain_gradient_on_frames_that_are_mostly_black():
+    frames = np.zeros((3, 4, 84, 84), np.float32)
+    frames[:, :, 21:26, 30:47] = RNG.random((3, 4, 5, 17))
+    torso = Torso([(4, 84, 84)], "nature", 0.5, (32,), "relu", rngs=nnx.Rngs(0))
+
+    def gradient():
+        return nnx.jit(nnx.grad(lambda torso, x: jnp.sin(torso((x,))).sum()))(torso, frames)
+
+    with conv.plain_convolutions():
+        plain = gradient()
+    assert_close(gradient(), plain, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(2, 40, 20), (30, 8, 20), (30, 60, 20), (30, 20, 2)])
