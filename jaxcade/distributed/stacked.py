@@ -13,6 +13,9 @@ import numpy as np
 
 from jaxcade.distributed.machine import cores
 
+JOBS_IN_A_CACHE = 4  # A CPU updates this many small agents at a time.
+SMALL_ARRAY = 2**18  # Numbers of one job. Taking jobs in turn copies their arrays, a replay too.
+
 _tracing = threading.local()
 
 
@@ -137,9 +140,13 @@ def vectorized(
 
         _tracing.on = True
         try:
+            leaves = [*donated, *others]
             if in_turn:
-                return jax.lax.map(lambda row: one(*row), ([*donated, *others], settings))
-            return jax.vmap(one, (list(axes), 0))([*donated, *others], settings)
+                return jax.lax.map(lambda row: one(*row), (leaves, settings))
+            if "state" not in donate or not all(x == 0 for x in axes) or not _are_small(donated):
+                return jax.vmap(one, (list(axes), 0))(leaves, settings)
+            at_once = max(n for n in range(1, JOBS_IN_A_CACHE + 1) if len(leaves[0]) % n == 0)
+            return jax.lax.map(lambda row: one(*row), (leaves, settings), batch_size=at_once)
         finally:
             _tracing.on = False
 
@@ -169,6 +176,10 @@ def vectorized(
         return jax.tree.map(lambda *parts: Stacked(parts), *results)
 
     return call
+
+
+def _are_small(arrays: list[Any]) -> bool:
+    return jax.default_backend() == "cpu" and all(x.size <= len(x) * SMALL_ARRAY for x in arrays)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Copies of the metrics for TensorBoard and W&B. Their failures never cost the run."""
 
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,18 +15,28 @@ LONGEST_TAG = 64  # That W&B takes.
 
 
 class TensorBoard:
-    def __init__(self, config: RunConfig, folder: Path, summary: dict[str, Any]) -> None:
-        from tensorboardX import SummaryWriter
+    """A row is one event. `SummaryWriter` queues one for each number, at ten times the cost."""
 
+    def __init__(self, config: RunConfig, folder: Path, summary: dict[str, Any]) -> None:
+        from tensorboardX.event_file_writer import EventsWriter
+
+        (folder / "tensorboard").mkdir(exist_ok=True)
+        self._writer = EventsWriter(str(folder / "tensorboard" / "events"))
         # Hides the events that a killed process wrote past its last checkpoint.
-        self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=summary["step"] + 1)
+        self._write(step=summary["step"] + 1, session_log={"status": "START"})
 
     def log(self, row: Row) -> None:
-        for name in row.keys() - {"step"}:
-            self._writer.add_scalar(name, row[name], row["step"])
+        values = [{"tag": name, "simple_value": x} for name, x in row.items() if name != "step"]
+        self._write(step=row["step"], summary={"value": values})
 
     def close(self, summary: dict[str, Any]) -> None:
         self._writer.close()
+
+    def _write(self, **fields: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        self._writer.write_event(Event(wall_time=time.time(), **fields))
+        self._writer.flush()
 
 
 class Wandb:
