@@ -52,6 +52,7 @@ class Config(RunConfig):
     rollout_steps: Count = 32
     episodes_per_update: Count = 16  # An update waits for this many whole episodes.
     baseline: Literal["none", "standardize", "learned"] = "standardize"
+    bootstrap: bool = False  # The learned baseline completes a return that a time limit cuts off.
     entropy_weight: Weight = 0.01
     learning_rate: Positive = 5e-4
     anneal: bool = True  # Lower the rate linearly, to 0 at total_steps.
@@ -153,9 +154,19 @@ def rewards_to_go(config: Config, rollout: Rollout) -> Waiting:
     return Waiting(total, discount, still_open, rollout.valid & ~still_open)
 
 
+def with_bootstrap(config: Config, state: State, rollout: Rollout) -> Rollout:
+    """Adds gamma V(s') to the reward of each step that a time limit has ended."""
+    row, env = divmod(jnp.arange(config.rollout_size), config.num_envs)
+    value = state.policy(observe(rollout, row + 1, env, state.policy.stack)).value
+    value = state.returns.mean + state.returns.variance**0.5 * value.reshape(rollout.reward.shape)
+    return rollout._replace(reward=rollout.reward + rollout.truncated * config.gamma * value)
+
+
 @compiled(donate=("state",))
 def store(config: Config, state: State, rollout: Rollout) -> tuple[State, Array]:
     """Adds a rollout to the returns of the waiting steps, and says whether an update is due."""
+    if config.bootstrap and config.baseline == "learned":
+        rollout = with_bootstrap(config, state, rollout)
     old, new = state.waiting, rewards_to_go(config, rollout)
     was_open = old.open & (rollout.age[0] > 0)  # A resume restarts games, which then have no end.
     waiting = Waiting(

@@ -89,7 +89,7 @@ procgen:  # Cobbe et al., 2020, with one of their four workers.
   aux_minibatch_size: 1024
   eval: {episodes: 64, every_steps: 1_000_000}
 
-grid:
+grid: &grid
   width: 1
   normalize_observations: false
   total_steps: 5_000_000
@@ -97,6 +97,8 @@ grid:
   rollout_steps: 32
   eval: {episodes: 64, every_steps: 1_000_000}
   log: {every_steps: 50_000}
+
+minatar: *grid
 
 minigrid:
   <<: *classic

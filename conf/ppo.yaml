@@ -93,7 +93,7 @@ procgen:  # Cobbe et al., 2019, for the easy levels.
   value_clip: 0.2
   eval: {episodes: 64, every_steps: 1_000_000}
 
-grid:
+grid: &grid
   total_steps: 5_000_000
   num_envs: 64
   rollout_steps: 32
@@ -107,6 +107,21 @@ grid:
   value_clip: null
   eval: {episodes: 64, every_steps: 1_000_000}
   log: {every_steps: 50_000}
+
+minatar:
+  <<: *grid
+  num_envs: 128
+  rollout_steps: 128
+  epochs: 3
+  minibatch_size: 1024
+  hidden: [64, 64, 64]
+  layer_norm: false
+  normalize_observations: true
+  optimizer: muon
+  learning_rate: 3e-3
+  gamma: 0.995
+  gae_lambda: 0.8
+  entropy_weight: 0.003
 
 minigrid:
   <<: *classic

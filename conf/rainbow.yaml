@@ -57,13 +57,15 @@ procgen:
   replay_capacity: 500_000
   eval: {episodes: 64, every_steps: 1_000_000, greedy: true}
 
-grid:
+grid: &grid
   <<: *pixels
   width: 1
   num_envs: 32
   steps_per_update: 32
   batch_size: 128
   learning_rate: 1e-3
+
+minatar: *grid
 
 minigrid: *small
 

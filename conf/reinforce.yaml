@@ -10,6 +10,7 @@ classic: &classic
   num_envs: 16
   learning_rate: 3e-3
   baseline: learned
+  bootstrap: true  # Or a time limit looks like a goal, and hides the rare real one.
   eval: {episodes: 20, every_steps: 200_000, greedy: true}
   log: {every_steps: 10_000}
 
@@ -38,11 +39,13 @@ football: *pixels
 
 procgen: *pixels
 
-grid:
+grid: &grid
   total_steps: 5_000_000
   num_envs: 16
   learning_rate: 3e-3
   baseline: learned
+
+minatar: *grid
 
 minigrid:
   <<: *classic

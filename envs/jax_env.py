@@ -114,7 +114,7 @@ def open_env(name: str, options: dict[str, Any], evaluation: bool) -> tuple[Desc
     name, maker, modules = find(name)
     dynamics, protocol = _opened(name, maker, json.dumps(options, sort_keys=True))
     spec = dynamics.spec
-    family = family_of(spec, dynamics.spaces)
+    family = "minatar" if name.startswith(MINATAR) else family_of(spec, dynamics.spaces)
     about = Description(name, family, dict(protocol), spec, dynamics.spaces, modules=tuple(modules))
     return about._replace(on_device=True, code=maker), JaxEnv(dynamics)
 

@@ -6,7 +6,10 @@ SB3, TIANSHOU, REJAX = "stable_baselines3", "tianshou", "rejax"
 ATARI, ENDLESS = "env=Qbert", "total_steps=1e9"
 REPLAY = "learning_starts=256 replay_capacity=1e5"
 PLAIN = "baseline=standardize entropy_weight=0 normalize_observations=false"  # As Tianshou's is.
-MINATAR = "env=minatar:Breakout separate_critic=true layer_norm=false"  # As rejax's networks are.
+MINATAR = (  # With rejax's networks and optimiser.
+    "env=minatar:Breakout separate_critic=true hidden=[128] normalize_observations=false "
+    "optimizer=adam num_envs=64 rollout_steps=32 epochs=2 minibatch_size=256"
+)
 
 
 class Work(NamedTuple):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from algos import reinforce
 
 SHORT = toy("Cue"), "rollout_steps=3", "gamma=0.5", "normalize_observations=false"
+SHORT += ("bootstrap=false",)
 
 
 def episodes(rewards, ends):
@@ -32,6 +33,16 @@ def test_rewards_to_go_by_hand_across_three_rollouts():
     state, due = stored(*initial("reinforce", *SHORT), stream)
     assert state.waiting.total[:7, 0].tolist() == [1.375, 0.75, 1.5, 3, 6, 8, 16]
     assert state.waiting.ready[:9, 0].tolist() == [True] * 7 + [False] * 2 and due
+
+
+def test_the_baseline_completes_a_return_at_a_time_limit_but_not_at_an_end():
+    config, state = initial("reinforce", *SHORT, "bootstrap=true")
+    state = state._replace(returns=state.returns._replace(mean=jnp.float32(10), variance=4.0))
+    stream = episodes([1, 0, 2, 99, 0, 0], ends=[2])
+    stream.terminated[2, 0], stream.truncated[2, 0] = False, True
+    last = 10 + 2 * float(state.policy(stream.frames[0][3, 0]).value)
+    state, _ = stored(config, state, stream)
+    assert_close(state.waiting.total[0], np.float32([1.5 + last / 8, 1.5]), atol=1e-5)
 
 
 def test_returns_can_restart_at_each_reward():

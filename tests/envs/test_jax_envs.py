@@ -76,7 +76,7 @@ def test_minatars_games_are_grids_with_pgxs_planes_and_actions(game):
     )
     assert (about.name, about.family, about.spec.actions) == (
         f"minatar:{game}",
-        "grid",
+        "minatar",
         theirs.num_actions,
     )
     assert about.spec.frame == (((theirs.observation_shape[-1], 10, 10), "int8"),)
