@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,8 @@ import numpy as np
 
 from jaxcade.distributed.machine import cores
 
-JOBS_IN_A_CACHE = 4  # A CPU updates this many small agents at a time.
-SMALL_ARRAY = 2**18  # Numbers of one job. Taking jobs in turn copies their arrays, a replay too.
+JOBS_IN_A_CACHE, SMALL_LAYER = 4, 2**14  # Agents, and the weights in the largest layer of each.
+LARGEST_COPIED = 2**18  # Taking jobs in turn copies their arrays, which a replay is too large for.
 
 _tracing = threading.local()
 
@@ -141,12 +142,11 @@ def vectorized(
         _tracing.on = True
         try:
             leaves = [*donated, *others]
-            if in_turn:
-                return jax.lax.map(lambda row: one(*row), (leaves, settings))
-            if "state" not in donate or not all(x == 0 for x in axes) or not _are_small(donated):
-                return jax.vmap(one, (list(axes), 0))(leaves, settings)
-            at_once = max(n for n in range(1, JOBS_IN_A_CACHE + 1) if len(leaves[0]) % n == 0)
-            return jax.lax.map(lambda row: one(*row), (leaves, settings), batch_size=at_once)
+            updates = "state" in donate and None not in axes
+            if at_once := 1 if in_turn else updates and _jobs_at_a_time(donated):
+                size = at_once if at_once > 1 else None  # A batch of one misses XLA's fast paths.
+                return jax.lax.map(lambda row: one(*row), (leaves, settings), batch_size=size)
+            return jax.vmap(one, (list(axes), 0))(leaves, settings)
         finally:
             _tracing.on = False
 
@@ -178,8 +178,12 @@ def vectorized(
     return call
 
 
-def _are_small(arrays: list[Any]) -> bool:
-    return jax.default_backend() == "cpu" and all(x.size <= len(x) * SMALL_ARRAY for x in arrays)
+def _jobs_at_a_time(state: list[Any]) -> int | None:
+    """How many agents' updates stay in a CPU's cache. None means all."""
+    jobs, largest = len(state[0]), max(x.size // len(x) for x in state)
+    if jax.default_backend() != "cpu" or largest > LARGEST_COPIED:
+        return None
+    return math.gcd(jobs, JOBS_IN_A_CACHE) if largest <= SMALL_LAYER else 1
 
 
 @functools.cache
