@@ -30,6 +30,9 @@ toy_text: &toy_text
 classic:
   <<: *vectors
   total_steps: 300_000
+  rollout_steps: 64
+  epochs: 6
+  minibatch_size: 256
   learning_rate: 1.5e-3
   q_lambda: 0.95
   epsilon_end: 0.25  # An agent that never fails in training forgets how to recover.
