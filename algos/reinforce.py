@@ -159,7 +159,9 @@ def with_bootstrap(config: Config, state: State, rollout: Rollout) -> Rollout:
     row, env = divmod(jnp.arange(config.rollout_size), config.num_envs)
     value = state.policy(observe(rollout, row + 1, env, state.policy.stack)).value
     value = state.returns.mean + state.returns.variance**0.5 * value.reshape(rollout.reward.shape)
-    return rollout._replace(reward=rollout.reward + rollout.truncated * config.gamma * value)
+    cut = rollout.truncated & ~rollout.terminated
+    cut &= rollout.reward == 0 if config.restart_at_reward else True
+    return rollout._replace(reward=rollout.reward + cut * config.gamma * value)
 
 
 @compiled(donate=("state",))

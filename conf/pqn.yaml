@@ -65,7 +65,7 @@ procgen:
   total_steps: 25_000_000
   eval: {episodes: 64, every_steps: 1_000_000}
 
-grid:
+grid: &grid
   normalize_observations: true
   total_steps: 5_000_000
   num_envs: 128
@@ -77,6 +77,8 @@ grid:
   epsilon_end: 0.005
   eval: {episodes: 64, every_steps: 1_000_000, greedy: true}
   log: {every_steps: 50_000}
+
+minatar: *grid
 
 minigrid:
   <<: *vectors

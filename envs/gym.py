@@ -222,6 +222,11 @@ class GymEnv(Env):
         except EnvError:
             raise
         except Exception as error:
+            for key in self._arguments:
+                if f"unexpected keyword argument {key!r}" in str(error):
+                    raise EnvError(
+                        f"{self.name} has no env_options.{key}. Name an argument of its __init__."
+                    ) from None
             raise EnvError(f"{self.name} failed in {action}: {error!r}") from error
 
 

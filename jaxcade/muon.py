@@ -26,7 +26,7 @@ def orthogonalized(x: Array) -> Array:
     dot, (a, b, c) = functools.partial(jnp.matmul, precision="highest"), QUINTIC
     gram, factors = dot(materialized(x.T), x), []
     for _ in range(ITERATIONS):
-        factors.append(a * jnp.eye(len(gram)) + b * gram + c * dot(gram, gram))
+        factors.append(a * jnp.eye(len(gram), dtype=x.dtype) + b * gram + c * dot(gram, gram))
         gram = dot(dot(factors[-1], gram), factors[-1])
     return dot(x, functools.reduce(dot, factors))
 
@@ -43,9 +43,9 @@ def scale_by_muon(eps: float) -> optax.GradientTransformation:
         return optax.contrib.muon(-1.0, ns_steps=0, beta=0.9, eps=eps, **options)  # -1: no rate.
 
     def step_of(x: Array) -> Array:
-        matrix = x.reshape(-1, x.shape[-1])
+        matrix = x.reshape(-1, x.shape[-1]).astype(jnp.float32)
         scale = STEP_RMS * max(matrix.shape) ** 0.5
-        return scale * orthogonalized(matrix / scale).reshape(x.shape)
+        return scale * orthogonalized(matrix / scale).reshape(x.shape).astype(x.dtype)
 
     def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         steps, state = rule(grads).update(grads, state, params)

@@ -24,9 +24,9 @@ def no_moments(shape: tuple[int, ...] = (), deviation: float = 1.0) -> Moments:
 
 def add_samples(moments: Moments, x: Array, valid: Array) -> Moments:
     """Merges the valid entries of `x[T, N, ...]` by the parallel formula of Chan et al. (1979)."""
-    weight, x = valid / jnp.maximum(valid.sum(), 1), x.astype(jnp.float32)
-    mean = jnp.tensordot(weight, x, precision="highest")
-    variance = jnp.tensordot(weight, (x - mean) ** 2, precision="highest")
+    weight = valid.reshape(valid.shape + (1,) * (x.ndim - 2)) / jnp.maximum(valid.sum(), 1)
+    mean = (weight * x).sum((0, 1))
+    variance = (weight * (x - mean) ** 2).sum((0, 1))
     count = moments.samples + valid.sum()
     share, shift = valid.sum() / jnp.maximum(count, 1), mean - moments.mean
     pooled = (1 - share) * (moments.variance + share * shift**2) + share * variance

@@ -141,8 +141,11 @@ def _patches(x: Array, size: int) -> Array:
 
 def _unit_stride_conv(x: Array, kernel: Array, padding: int) -> Array:
     size, _, inputs, outputs = kernel.shape
-    if size in winograd.SIZES and inputs > FEW_CHANNELS:  # It needs the precision of float32.
+    if not x.size or min(x.shape[1:3]) + 2 * padding < size:  # The result is empty.
+        return plain_conv(x, kernel, 1, padding)
+    dtype = jnp.result_type(x, kernel)
+    if size in winograd.SIZES and inputs > FEW_CHANNELS and padding >= 0 and dtype.itemsize <= 4:
         y = winograd.conv(x.astype(jnp.float32), kernel.astype(jnp.float32), padding)
-        return y.astype(x.dtype)
+        return y.astype(dtype)  # In bfloat16 its sums would lose too much.
     patches, matrix = _patches(_pad(x, padding, padding), size), kernel.reshape(-1, outputs)
     return product(patches.reshape(-1, len(matrix)), matrix).reshape(*patches.shape[:3], outputs)

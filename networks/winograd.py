@@ -69,9 +69,8 @@ def _picked(pixels: Array, numbers: np.ndarray) -> Array:
 
 def _into_tiles(image: Array, numbers: np.ndarray, matrix: np.ndarray) -> Array:
     """[batch, height, width, channels] to [points, tiles x batch, channels]."""
-    batch, *_, channels = image.shape
-    tiles = materialized(_picked(image.reshape(batch, -1, channels).swapaxes(0, 1), numbers))
-    return _times(matrix, tiles.reshape(matrix.shape[1], -1, channels))
+    tiles = materialized(_picked(lax.collapse(image, 1, 3).swapaxes(0, 1), numbers))
+    return _times(matrix, tiles.reshape(matrix.shape[1], -1, image.shape[-1]))
 
 
 def _out_of_tiles(x: Array, numbers: np.ndarray, matrix: np.ndarray, shape: tuple) -> Array:
@@ -102,7 +101,8 @@ def _forward(x: Array, kernel: Array, padding: int) -> tuple[Array, tuple[Array,
     tiles = _into_tiles(x, plan.input_pixels, plan.from_input)
     shape = len(x), *plan.output_sides, outputs
     y = _out_of_tiles(tiles @ weights, plan.output_pixels, plan.to_output, shape)
-    return jnp.where(_blank(x, size, padding), 0, y), (x, kernel, tiles, weights)
+    rounding = lax.stop_gradient(jnp.where(_blank(x, size, padding), y, 0))
+    return y - rounding, (x, kernel, tiles, weights)
 
 
 def _backward(padding: int, saved: tuple[Array, ...], dy: Array) -> tuple[Array, Array]:

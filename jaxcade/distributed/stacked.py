@@ -180,10 +180,11 @@ def vectorized(
 
 def _jobs_at_a_time(state: list[Any]) -> int | None:
     """How many agents' updates stay in a CPU's cache. None means all."""
-    jobs, largest = len(state[0]), max(x.size // len(x) for x in state)
-    if jax.default_backend() != "cpu" or largest > LARGEST_COPIED:
+    sizes = [x.size // len(x) for x in state]
+    if jax.default_backend() != "cpu" or not sizes or max(sizes) > LARGEST_COPIED:
         return None
-    return math.gcd(jobs, JOBS_IN_A_CACHE) if largest <= SMALL_LAYER else 1
+    small = min(sizes) > 0 and max(sizes) <= SMALL_LAYER  # `lax.map` cannot batch an empty array.
+    return math.gcd(len(state[0]), JOBS_IN_A_CACHE) if small else 1
 
 
 @functools.cache

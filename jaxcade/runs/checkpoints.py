@@ -197,7 +197,7 @@ class Checkpoints:
 
     def load_scalars(self, which: Which) -> dict[str, float]:
         """Those of the state, by their paths. A policy's file of format 1 has the last state's."""
-        paths = self.policy_arrays("last")[0], self.policy_arrays(which)[0]
+        paths = [self.policy_arrays(each)[0] for each in dict.fromkeys(("last", which))]
         arrays = {name: x for path in paths for name, x in archive.load(path)[0].items()}
         return {
             name: float(x) for name, x in arrays.items() if not x.ndim and x.dtype.kind in "biuf"

@@ -39,7 +39,7 @@ def test_the_baseline_completes_a_return_at_a_time_limit_but_not_at_an_end():
     config, state = initial("reinforce", *SHORT, "bootstrap=true")
     state = state._replace(returns=state.returns._replace(mean=jnp.float32(10), variance=4.0))
     stream = episodes([1, 0, 2, 99, 0, 0], ends=[2])
-    stream.terminated[2, 0], stream.truncated[2, 0] = False, True
+    stream.terminated[2, 0], stream.truncated[2] = False, True  # The other ends on its last step.
     last = 10 + 2 * float(state.policy(stream.frames[0][3, 0]).value)
     state, _ = stored(config, state, stream)
     assert_close(state.waiting.total[0], np.float32([1.5 + last / 8, 1.5]), atol=1e-5)

@@ -227,3 +227,9 @@ def test_an_envpool_tasks_success_flag_is_a_metric():
 @pytest.mark.parametrize("task", ["Empty-5x5", "DoorKey-5x5"])
 def test_ppo_learns_minigrid(task):
     assert train("ppo", f"env=MiniGrid-{task}-v0", "total_steps=1e5").summary["eval_return"] > 0.85
+
+
+def test_a_mistyped_argument_of_an_env_is_named_without_a_traceback():
+    with pytest.raises(EnvError, match=r"has no env_options\.gravty") as refusal:
+        load_config("ppo", "env=gymnasium:Pendulum-v1", "env_options.gravty=3")
+    assert refusal.value.__cause__ is None

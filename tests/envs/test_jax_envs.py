@@ -80,7 +80,9 @@ def test_minatars_games_are_grids_with_pgxs_planes_and_actions(game):
         theirs.num_actions,
     )
     assert about.spec.frame == (((theirs.observation_shape[-1], 10, 10), "int8"),)
-    assert load_config("rainbow", f"env={about.name}").network == "grid"
+    for name in ("ppo", "ppg", "pqn", "rainbow", "reinforce"):
+        config = load_config(name, f"env={about.name}")
+        assert config.network == "grid" and config.total_steps <= 5_000_000
 
 
 def test_minatars_planes_keep_their_meaning():

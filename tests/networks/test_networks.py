@@ -53,6 +53,16 @@ def test_the_cpu_convolution_and_its_gradients_equal_the_plain_one(
     assert_close(results(conv.cpu_conv), results(conv.plain_conv), atol=2e-5, rtol=1e-4)
 
 
+def test_the_cpu_convolution_has_the_plain_second_derivative_where_an_image_is_blank():
+    x, kernel = normal(2, 8, 8, 9).at[:, :5].set(0), normal(3, 3, 9, 4) / 9
+
+    def of_penalty(form):
+        slope = jax.grad(lambda x: jnp.cos(form(x, kernel, 1)).sum())
+        return jax.jit(jax.grad(lambda x: (slope(x) ** 2).sum()))(x)
+
+    assert_close(of_penalty(conv.cpu_conv), of_penalty(conv.plain_conv), atol=1e-4)
+
+
 def test_a_new_network_has_the_plain_gradient_on_frames_that_are_mostly_black():
     frames = np.zeros((3, 4, 84, 84), np.float32)
     frames[:, :, 21:26, 30:47] = RNG.random((3, 4, 5, 17))
