@@ -33,7 +33,7 @@ run_dir: null
 resume: auto
 deterministic: false
 xla_rollout: null
-jobs_at_once: null
+jobs_at_once: 1
 devices: 1
 ray_address: null
 distributed:

@@ -1,0 +1,69 @@
+env: minatar:Breakout
+env_options:
+  sticky_action_prob: 0.1
+  use_minimal_action_set: true
+  max_episode_steps: null
+preset: null
+seed: 4
+total_steps: 5000000
+num_envs: 128
+rollout_steps: 32
+env_groups: 1
+collectors: 0
+overlap: 0
+act_ahead: false
+gamma: 0.99
+init_from: null
+network: grid
+width: 1.0
+hidden:
+- 128
+activation: relu
+layer_norm: true
+spectral_norm: false
+pool_to: null
+normalize_observations: true
+dtype: float32
+name: null
+tags: []
+stop_step: null
+stop_return: null
+runs_root: runs
+run_dir: null
+resume: auto
+deterministic: false
+xla_rollout: null
+jobs_at_once: 1
+devices: 1
+ray_address: null
+distributed:
+  processes: 1
+  process_id: 0
+  coordinator: null
+eval:
+  episodes: 64
+  every_steps: 1000000
+  greedy: true
+  video: false
+checkpoint:
+  every_seconds: 120.0
+  keep_every_steps: 0
+log:
+  every_steps: 50000
+  tensorboard: false
+wandb:
+  mode: disabled
+  project: jaxcade
+  entity: null
+epochs: 2
+minibatch_size: 1024
+learning_rate: 0.003
+anneal: true
+optimizer: muon
+optimizer_eps: 1.0e-08
+max_grad_norm: 10.0
+q_lambda: 0.8
+normalize_rewards: false
+epsilon_start: 1.0
+epsilon_end: 0.005
+epsilon_fraction: 0.1
