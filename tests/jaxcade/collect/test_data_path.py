@@ -198,7 +198,7 @@ def test_bfloat16_computes_nearly_what_float32_does(name):
     observation = (np.random.default_rng(0).integers(0, 255, (4, 4, 84, 84), np.uint8),)
 
     def output(dtype):
-        _, state = initial(name, *SMALL_ATARI, f"dtype={dtype}")
+        _, state = initial(name, *SMALL_ATARI, "hidden=[256]", f"dtype={dtype}")
         call = jax.jit(lambda policy: policy(observation, None if name == "rainbow" else False))
         return call(state.policy)
 
