@@ -34,6 +34,7 @@ from jaxcade.rollout import Observation, Rollout, merge_time_and_envs, observe
 from jaxcade.session import open_training
 from networks.distributions import ILLEGAL
 from networks.q_network import ActionValues
+from networks.torsos import LayerNorms
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Config(RunConfig):
     total_steps: Count = 50_000_000
     num_envs: Count = 128
     rollout_steps: Count = 32
-    layer_norm: bool = True
+    layer_norm: LayerNorms = True
 
     epochs: Count = 2  # Passes over each rollout.
     minibatch_size: Count = 128

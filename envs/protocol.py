@@ -39,12 +39,8 @@ PROTOCOLS: dict[str, dict[str, Any]] = {  # Of Atari, by the name in `env_option
         "fire_after_lost_life": False,
     },
 }
-AGENTS_CHOICE = (
-    "img_height",
-    "img_width",
-    "gray_scale",
-    "stack_num",
-)  # No part of a protocol's name.
+# These leave the game and its score alone, and are no part of a protocol's name.
+AGENTS_CHOICE = "img_height", "img_width", "gray_scale", "stack_num", "reward_clip"
 ATARI_TIME_LIMIT = {"max_episode_steps": 27_000}
 RAW_FRAMES = {"img_height": 210, "img_width": 160, "gray_scale": True, "stack_num": 1}
 NO_LIMIT = 2**31 - 1

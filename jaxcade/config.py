@@ -27,7 +27,7 @@ from pydantic import (
 
 from jaxcade import RunError, flatten
 from jaxcade.distributed.stacked import Stacked
-from networks.torsos import HIDDEN, HIDDEN_OF_OWN, ActivationName, TorsoName
+from networks.torsos import HIDDEN, HIDDEN_OF_OWN, ActivationName, LayerNorms, TorsoName
 
 
 def _no_switch(value: Any) -> Any:
@@ -135,12 +135,13 @@ class RunConfig:
     width: Positive = 1.0  # Scales the channels and units of every layer.
     hidden: tuple[Count, ...] | None = None  # The dense layers; null means the network's own.
     activation: ActivationName = "relu"
-    layer_norm: bool = False  # After each dense layer and strided convolution of the torso.
+    layer_norm: LayerNorms = False  # After dense layers and strided convolutions, or "dense" alone.
     spectral_norm: bool = (
         False  # Of IMPALA's residual convolutions; in other CNNs, all but the first.
     )
     pool_to: Count | None = None  # Max-pool a CNN's output to this side, before the dense layers.
     normalize_observations: bool = False  # By their running mean and deviation.
+    frame_differences: bool = False  # Of a stack of images, see the newest and what changed.
     dtype: Literal["float32", "bfloat16"] = "float32"  # To compute in; parameters stay float32.
 
     name: Text | None = operational(None)  # A label for lists, reports and W&B.

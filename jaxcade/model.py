@@ -17,7 +17,7 @@ from envs import Part, Spec, user_modules
 from envs.spaces import SMALLEST_IMAGE
 from jaxcade.config import RunConfig, home_of
 from jaxcade.distributed.machine import free_memory, in_bytes
-from jaxcade.normalize import Moments, add_samples, no_moments, normalize_part
+from jaxcade.normalize import Moments, add_samples, no_moments, normalize_part, with_differences
 from jaxcade.rollout import Observation, Recalled, Rollout
 from networks import dataflow
 from networks.distributions import ILLEGAL, legal_actions
@@ -56,6 +56,7 @@ class Model:
     key: Array | None = None  # For Dropout. Each gradient step renews it.
     training: TrainingPass | None = field(default=None, metadata={"static": True})
     factors: tuple[int, ...] = field(default=(), metadata={"static": True})  # Of the env's actions.
+    differences: bool = field(default=False, metadata={"static": True})  # `frame_differences`.
 
     def __call__(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
         """`observation` is a tuple of batches, one for each part. One array may come bare, and
@@ -63,7 +64,10 @@ class Model:
         if isinstance(observation, Recalled):
             observation, kwargs["past"] = observation
         parts, single = self._batched(observation)
-        parts = tuple(part.astype(self.dtype) for part in self._scaled(parts))
+        parts = self._scaled(parts)
+        if self.differences:
+            parts = tuple(with_differences(part, self.stack) for part in parts)
+        parts = tuple(part.astype(self.dtype) for part in parts)
         params, key, seen = self.params, self.key, self.training
         if seen:
             seen.calls += 1
@@ -150,6 +154,7 @@ def make_model(config: RunConfig, spec: Spec, network: nnx.Module) -> Model:
         memory_shape=getattr(network, "memory_shape", None),
         key=key,
         factors=spec.factors,
+        differences=config.frame_differences,
     )
     _made[_layout(params)] = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), model)
     return model

@@ -9,6 +9,7 @@ from jax import Array
 from jaxcade.rollout import Rollout
 
 CLIP = 10.0  # Normalised vectors and rewards stay within this many deviations.
+MOTION_GAIN = 1.6  # An Atari frame deviates from the mean this much more than from the one before.
 
 
 class Moments(NamedTuple):
@@ -45,6 +46,17 @@ def normalize_part(moments: Moments, x: Array) -> Array:
         floor = 1.0 if x.dtype == jnp.uint8 else 1e-4
         return (centred * jax.lax.rsqrt(moments.variance.mean() + floor)).reshape(x.shape)
     return jnp.clip(centred * jax.lax.rsqrt(moments.variance + 1e-8), -CLIP, CLIP).reshape(x.shape)
+
+
+def with_differences(x: Array, stack: int) -> Array:
+    """In a stack of images, each but the newest becomes its difference from the next.
+
+    Successive frames are nearly equal, so a network is slow to find what moves in them by itself.
+    """
+    if x.ndim != 4:
+        return x
+    older, newer = x[:, : -(channels := x.shape[1] // stack)], x[:, channels:]
+    return jnp.concatenate([MOTION_GAIN * (older - newer), x[:, -channels:]], axis=1)
 
 
 class RewardScale(NamedTuple):

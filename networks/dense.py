@@ -12,8 +12,6 @@ from jax import Array, lax
 
 from networks.fusion import materialized
 
-NARROW = 16  # With fewer outputs than this, transposing their gradient is the cheaper way.
-
 
 def dense(inputs: int, outputs: int, **options: Any) -> nnx.Linear:
     """An `nnx.Linear`, with the same options, parameters and results."""
@@ -29,6 +27,11 @@ def product(x: Array, kernel: Array) -> Array:
     return _cpu_product(x, kernel) if jax.default_backend() == "cpu" else x @ kernel
 
 
+def _is_narrow(inputs: int, outputs: int) -> bool:
+    """Whether transposing the outputs' gradient is cheaper than transposing the inputs."""
+    return outputs < 16 or outputs <= min(32, inputs / 3)
+
+
 @jax.custom_jvp
 def _cpu_product(x: Array, kernel: Array) -> Array:
     return x @ kernel
@@ -42,7 +45,7 @@ def _tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tup
         from_x = keep(lax.dot_general(kernel, keep(dx.T), (((0,), (0,)), ((), ())))).T
     else:
         from_x = dx @ kernel
-    if kernel.shape[1] < NARROW:
+    if _is_narrow(*kernel.shape):
         from_kernel = keep(lax.dot_general(keep(dkernel.T), x, (((1,), (1,)), ((), ())))).T
     else:
         from_kernel = lax.dot_general(keep(materialized(x).T), dkernel, (((0,), (0,)), ((), ())))

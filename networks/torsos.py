@@ -15,17 +15,19 @@ from networks.conv import Conv, adaptive_max_pool, max_pool
 from networks.dense import dense
 
 ActivationName = Literal["relu", "tanh", "elu"]
+LayerNorms = bool | Literal["dense"]
 Activation = Callable[[Array], Array]
 
 ACTIVATIONS: dict[str, Activation] = {"relu": jax.nn.relu, "tanh": jnp.tanh, "elu": jax.nn.elu}
 HIDDEN = {
     **{"nature": (512,), "impala": (256,), "efficient": (256,), "grid": (128,)},
-    **{"teams": (256,), "mlp": (64, 64)},
+    **{"patches": (128, 128), "teams": (256,), "mlp": (64, 64)},
 }
 HIDDEN_OF_OWN = (512,)  # Offered to a user's torso, and the size of the streams of a Q-network.
 STRIDED = {  # Channels, kernel size and stride of each layer.
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al., 2015
     "efficient": ((32, 5, 5), (64, 5, 5)),  # van Hasselt et al., 2019
+    "patches": ((32, 5, 5), (32, 2, 2), (32, 3, 1)),  # No pixel is read twice, so it is cheap.
     "grid": ((16, 3, 1),),  # Young and Tian, 2019, for MinAtar's boards of 10 x 10.
 }
 IMPALA_CHANNELS = (16, 32, 32)  # Espeholt et al., 2018
@@ -151,7 +153,7 @@ class Torso(nnx.Module):
         activation: ActivationName,
         init: nnx.Initializer = ORTHOGONAL,
         *,
-        layer_norm: bool = False,
+        layer_norm: LayerNorms = False,
         spectral_norm: bool = False,
         pool_to: int | None = None,
         rngs: nnx.Rngs,
@@ -169,7 +171,7 @@ class Torso(nnx.Module):
             elif name == "impala":
                 cnn = ImpalaCNN(shape, width, rngs, spectral_norm)
             else:
-                cnn = StridedCNN(name, shape, width, init, rngs, layer_norm, spectral_norm)
+                cnn = StridedCNN(name, shape, width, init, rngs, layer_norm is True, spectral_norm)
             self.cnns.append(cnn)
             self.features += cnn.channels * self.pool_to**2 if self.pool_to else cnn.features
         self.layers = nnx.List[nnx.Linear]()
