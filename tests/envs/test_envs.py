@@ -244,7 +244,7 @@ def test_evaluation_leaves_the_agents_action_alone_in_a_game_without_fire(name):
 def test_dopamines_protocol_is_sticky_and_gives_no_help():
     options = {"protocol": "Dopamine"}
     protocol = envs.describe("Breakout", options).protocol
-    assert protocol_name(protocol | {"img_width": 64}) == "dopamine"
+    assert protocol_name(protocol | {"img_width": 64, "reward_clip": False}) == "dopamine"
     assert protocol_name(protocol | {"frame_skip": 2}) is None
     assert protocol_name(envs.describe("Pong", {}).protocol) == "default"
     assert (protocol["max_episode_steps"], envs.describe("Breakout", options).spec.actions) == (

@@ -6,6 +6,10 @@ from flax import nnx
 from helpers import assert_close
 from scipy import integrate, stats
 
+import envs
+from jaxcade.config import RunConfig
+from jaxcade.model import make_model
+from jaxcade.normalize import MOTION_GAIN
 from networks import conv
 from networks.dense import product
 from networks.distributions import Categorical, Gaussian
@@ -193,3 +197,28 @@ def test_layer_norm_standardises_each_pixels_channels_and_each_dense_layer():
     inner = torso.cnns[0](x.transpose(0, 2, 3, 1), lambda x: x)
     for values in (inner, np.arctanh(torso([x]))):
         assert_close((values.mean(-1), values.std(-1) - 1), (0, 0), atol=1e-3)
+
+
+def test_layer_norm_can_leave_the_convolutions_alone():
+    torso = Torso([(3, 40, 40)], "patches", 1, [16], "tanh", layer_norm="dense", rngs=nnx.Rngs(0))
+    x = normal(2, 3, 40, 40)
+    once, twice = (torso.cnns[0](k * x.transpose(0, 2, 3, 1), jax.nn.relu) for k in (1, 2))
+    assert_close(2 * once, twice, atol=1e-4)
+    assert_close(np.arctanh(torso([x])).std(-1), 1, atol=1e-3)
+
+
+class Seen(nnx.Module):
+    def __call__(self, observation):
+        return observation
+
+
+@pytest.mark.parametrize(("stack", "channels"), [(4, 1), (3, 3), (1, 3)])
+def test_frame_differences_pair_each_channel_with_its_own_in_the_next_frame(stack, channels):
+    options = {"stack_num": stack, "gray_scale": channels == 1}
+    spec = envs.describe("Pong", options).spec
+    model = make_model(RunConfig(frame_differences=True), spec, Seen())
+    frames = RNG.integers(256, size=(2, stack, channels, 84, 84), dtype=np.uint8)
+    (seen,) = model(frames.reshape(2, -1, 84, 84))
+    seen, frames = seen.reshape(frames.shape), frames / 255
+    assert_close(seen[:, -1], frames[:, -1], atol=1e-6)
+    assert_close(seen[:, :-1], -MOTION_GAIN * np.diff(frames, axis=1), atol=1e-6)
