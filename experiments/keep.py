@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxcade import RunError, load_run
 from jaxcade.runs.files import write_text
-from jaxcade.runs.folder import OF_EPISODES, Row
+from jaxcade.runs.folder import OF_EPISODES, Row, read_settings, write_settings
 
 MOST_ROWS = 100
+NOWHERE = {"runs_root": "runs", "run_dir": None}  # In place of the folders of this machine.
 
 
 def thinned(rows: list[Row]) -> list[Row]:
@@ -41,8 +42,8 @@ def main() -> None:
     try:
         run, out = load_run(arguments.run_dir), arguments.out.expanduser()
         out.mkdir(parents=True)
-        for name in ("config.yaml", "summary.json"):
-            shutil.copy(run.folder / name, out)
+        shutil.copy(run.folder / "summary.json", out)
+        write_settings(out, read_settings(run.folder) | NOWHERE)
         write_text(
             out / "metrics.jsonl", "".join(f"{json.dumps(r)}\n" for r in thinned(run.metrics))
         )

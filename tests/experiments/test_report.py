@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from helpers import ROOT, tool
+from helpers import ROOT, tool, train_tiny
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -146,6 +146,13 @@ def test_the_whole_report_is_right_and_reproducible(monkeypatch):
     )
     np.testing.assert_allclose(curve["seconds"][:-1], np.array(curve["steps"][:-1]) / 10, atol=1e-3)
     assert curve["low"][-1] < curve["mean"][-1] < curve["high"][-1]
+
+
+def test_a_kept_run_reports_the_same_score_and_does_not_say_where_it_lay(tmp_path):
+    run = train_tiny("ppo", f"runs_root={tmp_path / 'private'}")
+    tool("keep", str(run.folder), "kept")
+    assert not any("private" in path.read_text() for path in Path("kept").iterdir())
+    assert make_report("kept").tables["runs"].score.tolist() == [run.summary["train_return"]]
 
 
 def test_thinning_keeps_every_game_and_evaluation():
