@@ -7,8 +7,10 @@ from statistics import fmean
 import pytest
 from helpers import ROOT, edit, tiny, tool, train_tiny
 
-from jaxcade import RunError, load_run
+from jaxcade import RunError, load_config, load_run
 from experiments.report.results import load
+from jaxcade.runs.earlier import EarlierRun, Request
+from jaxcade.runs.identity import identify
 
 RELEASED = ROOT / "tests/released"
 NAMES = sorted(path.stem for path in RELEASED.glob("algos/*.py"))
@@ -62,3 +64,11 @@ def test_a_released_run_is_found_after_its_defaults_have_changed(monkeypatch):
     assert train_tiny("ppo", *TYPED, "resume=continue", "clip=0.3").folder != folder.resolve()
     run = train_tiny("ppo", *TYPED, "resume=continue")
     assert run.folder == folder.resolve() and run.config.gamma == 0.99
+
+
+@pytest.mark.parametrize("more", [(), ("env_options.img_height=70",)])
+def test_a_released_run_is_found_although_its_presets_frames_have_changed(more):
+    config = load_config("ppo", "env=Pong", "preset=fast", *more)
+    run = EarlierRun(ROOT / "tests/released/fast_pong", Request(config, identify(config)))
+    assert "env_options.img_height" in run.differences()
+    assert run.is_asked_for == (not more)

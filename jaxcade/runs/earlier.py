@@ -45,7 +45,7 @@ class Request:
         config, layers = self.config, json.loads(FORMAT_1_DEFAULTS.read_bytes())
         options = {key: x for key, x in config.env_options.items() if key != GRIDS}
         family, preset = envs.describe(config.env, options).family, config.preset or ""
-        defaults = dict[str, Any]()
+        defaults: dict[str, Any] = layers.get(family, {})
         for layer in ("", f" on {family}", f" preset={preset.lower()}"):
             defaults |= layers.get(config.recipes + layer, {})
         if defaults.get("hidden", ()) is None:
