@@ -42,6 +42,12 @@ NEEDS = {  # By a setting's first word, or its whole name.
     ),
     **{"sequence": ["lstm=4"], "epsilon": ["noisy=false"], "epsilon_with_noise": []},
     "munchausen_temperature": ["munchausen=0.9"],
+    "frame_differences": [
+        toy("Cue"),
+        "env_options.form=first",
+        "env_options.stack_num=2",
+        "width=0.125",
+    ],
 }
 # These steer the host's loop and leave the compiled code alone. Others are tested elsewhere.
 ON_HOST = {
