@@ -20,7 +20,6 @@ from jaxcade.config import (
     Fraction,
     Natural,
     Positive,
-    Rate,
     RunConfig,
     Weight,
     require_divisible,
@@ -63,7 +62,6 @@ class Config(RunConfig):
     target_kl: Positive | None = None  # End an update after a minibatch whose KL exceeds this.
     normalize_advantages: bool = True  # Within each minibatch.
     normalize_rewards: bool = False  # By the running deviation of the discounted return.
-    reward_exponent: Rate = 1.0  # 0.5 learns from square roots, which tames rare, large rewards.
     separate_critic: bool = False  # Give the value function a network of its own.
     lstm: Natural = 0  # Units of an LSTM after the dense layers; 0 is no memory.
     sequence_steps: Count = 16  # With an LSTM: the steps that a gradient flows back through.
@@ -183,9 +181,6 @@ def prepare(
     config: Config, policy: Model, reward_scale: RewardScale, rollout: Rollout
 ) -> tuple[RewardScale, Batch]:
     """All the samples of a rollout with their advantages and targets, but without observations."""
-    if config.reward_exponent < 1:
-        size = abs(rollout.reward) ** config.reward_exponent
-        rollout = rollout._replace(reward=jnp.sign(rollout.reward) * size)
     if config.normalize_rewards:
         reward_scale, reward = scale_rewards(reward_scale, rollout, config.gamma)
         rollout = rollout._replace(reward=reward)

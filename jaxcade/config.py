@@ -129,6 +129,7 @@ class RunConfig:
     overlap: NonNegativeInt | None = None  # Rollouts played ahead; null: 1 with collectors.
     act_ahead: bool = False  # Choose a rollout's first action before the update that precedes it.
     gamma: Fraction = 0.99  # The discount.
+    reward_exponent: Rate = 1.0  # 0.5 learns from square roots, which tames rare, large rewards.
     init_from: Text | None = None  # A run folder whose last weights this run starts from.
 
     network: TorsoName = "nature"  # Or impala, efficient, grid, teams, mlp, or my_module:MyTorso.

@@ -55,7 +55,8 @@ def with_differences(x: Array, stack: int) -> Array:
     """
     if x.ndim != 4:
         return x
-    older, newer = x[:, : -(channels := x.shape[1] // stack)], x[:, channels:]
+    channels = x.shape[1] // stack
+    older, newer = x[:, :-channels], x[:, channels:]
     return jnp.concatenate([MOTION_GAIN * (older - newer), x[:, -channels:]], axis=1)
 
 

@@ -27,7 +27,7 @@ HIDDEN_OF_OWN = (512,)  # Offered to a user's torso, and the size of the streams
 STRIDED = {  # Channels, kernel size and stride of each layer.
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al., 2015
     "efficient": ((32, 5, 5), (64, 5, 5)),  # van Hasselt et al., 2019
-    "patches": ((32, 5, 5), (32, 2, 2), (32, 3, 1)),  # No pixel is read twice, so it is cheap.
+    "patches": ((32, 5, 5), (32, 2, 2), (32, 3, 1)),  # Cheap: only the last kernels overlap.
     "grid": ((16, 3, 1),),  # Young and Tian, 2019, for MinAtar's boards of 10 x 10.
 }
 IMPALA_CHANNELS = (16, 32, 32)  # Espeholt et al., 2018

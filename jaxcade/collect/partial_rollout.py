@@ -83,7 +83,10 @@ def finish(
     steps, got, part = len(outcomes), Outcomes(*outcomes.swapaxes(0, 1)), _see(part, frame, first)
     flags = got.terminated > 0, got.truncated > 0, got.valid > 0
     frames, age, memory = carried = part.frames, part.age, part.memory
-    rollout = Rollout(frames, age, *part.chosen, got.reward, *flags, part.step, memory)
+    reward = got.reward
+    if config.reward_exponent < 1:
+        reward = jnp.sign(reward) * abs(reward) ** config.reward_exponent
+    rollout = Rollout(frames, age, *part.chosen, reward, *flags, part.step, memory)
     frames, age, memory = jax.tree.map(lambda x: jnp.roll(x, -steps, 0), carried)
     chosen = jax.tree.map(jnp.zeros_like, part.chosen)
     step = part.step + steps * config.num_envs

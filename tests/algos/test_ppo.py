@@ -38,16 +38,6 @@ def test_the_clipped_losses_by_hand():
     np.testing.assert_allclose(errors, [1.5**2 / 2, 2, 0.75**2 / 2, 0])
 
 
-def test_a_reward_exponent_shrinks_rewards_and_keeps_their_sign():
-    plain = "gamma=0", "normalize_rewards=false"
-    config, state = initial("ppo", *plain, "reward_exponent=0.5")
-    rollout = collect(config, state)
-    reward, roots = (np.resize(x, rollout.reward.shape) for x in ([-9.0, 0, 400], [-3, 0, 20]))
-    samples = ppo.prepare(config, state.policy, state.reward_scale, rollout._replace(reward=reward))
-    valid = samples[1].valid
-    assert_close(samples[1].target[valid], roots.ravel()[valid], atol=1e-5)
-
-
 @pytest.mark.parametrize("algorithm", [ppo, ppg])
 def test_the_dummy_step_is_not_trained_on(algorithm):
     name = algorithm.__name__.removeprefix("algos.")

@@ -53,6 +53,19 @@ def test_the_scanned_rollout_equals_the_hosts(overrides):
     assert_close(rollouts(scanned, state.policy), rollouts(config, state.policy), atol=1e-4)
 
 
+@pytest.mark.parametrize("env", ["Pendulum", "jax:Pendulum"])
+def test_a_reward_exponent_shrinks_rewards_and_keeps_their_sign_and_the_scores(env):
+    def play(exponent):
+        overrides = f"env={env}", "env_options.max_episode_steps=10", f"reward_exponent={exponent}"
+        config, state = initial("ppo", *overrides)
+        with Collector(config, ppo.act) as player:
+            return np.array(player.collect(state.policy).reward), player.games
+
+    (plain, scores), (roots, same_scores) = play(1), play(0.5)
+    assert plain.min() < -2 and scores == same_scores and len(scores) == 2
+    assert_close(roots, -np.sqrt(-plain), rtol=1e-5)
+
+
 def test_a_scanned_rollout_refuses_a_bad_action_and_stays_out_of_the_cache():
     def wild(config, policy, observation, *_):
         return jnp.full(2, 9), ()
