@@ -16,7 +16,7 @@ run: setup
 	$(BIN)/python algos/ppg.py env=SpaceInvaders seed=0 stop_step=100000
 
 test: setup
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 test-slow: setup
 	$(BIN)/python -m pytest -q -n 2 -m slow

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import QUIET, toy, train
+from helpers import QUIET, slow_but, toy, train
 
 from jaxcade import load_config
 from algos import ppo
@@ -24,7 +24,7 @@ BRIEF = "eval.every_steps=0", "eval.episodes=8"
         ["ppg"],
         ["pqn"],
         pytest.param(["rainbow"], marks=pytest.mark.slow),
-        ["rainbow", "preset=dqn"],
+        pytest.param(["rainbow", "preset=dqn"], marks=pytest.mark.slow),
         pytest.param(["rainbow", "preset=btr"], marks=pytest.mark.slow),
         ["reinforce"],
     ],
@@ -44,7 +44,7 @@ def test_continuous_actions_are_learned_within_the_envs_bounds(name, steps):
     assert run.summary["eval_return"] > -0.05
 
 
-@pytest.mark.parametrize("form", ["discrete", "tuple", "dict"])
+@pytest.mark.parametrize("form", slow_but(["discrete", "tuple", "dict"], "dict"))
 def test_each_kind_of_observation_is_learned_from(form):
     small = (
         "width=0.25",
@@ -63,6 +63,7 @@ def test_reinforce_learns_from_delayed_rewards(delay, baseline):
     assert train("reinforce", toy("Cue"), *settings, *BRIEF).summary["eval_return"] == 8
 
 
+@pytest.mark.slow
 def test_muon_learns_through_the_hidden_layers_alone():
     """The heads are frozen, so Adam's share of the optimiser cannot be what learns."""
 
@@ -100,6 +101,7 @@ def test_rainbow_learns_from_delayed_rewards(preset):
     )
 
 
+@pytest.mark.slow
 def test_quantiles_learn_the_spread_of_a_return():
     """Half of the episodes pay -10 and half 10."""
     settings = *OFF_POLICY, "quantiles=8", "total_steps=2000", "noisy=false", "prioritized=false"

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, algorithm, last_checkpoint, same, tiny, toy, train_tiny
+from helpers import TINY, algorithm, last_checkpoint, same, slow_but, tiny, toy, train_tiny
 
 import envs
 from jaxcade import load_config
@@ -59,7 +59,7 @@ ON_HOST = {
         **{"payoff_decay": 0.01, "snapshot_win_rate": 0.1, "snapshot_every_steps": 32},
     },
 }
-ELSEWHERE = {"env", "env_options", "init_from", "seed", "collectors"}
+ELSEWHERE = {"env", "env_options", "init_from", "seed", "collectors", "reward_exponent"}
 SHARED_CODE = {"network", "total_steps", "num_envs", "rollout_steps"}  # Tested once, in PPO.
 
 
@@ -101,7 +101,9 @@ def changed(key, value):
     return value * 2 if isinstance(value, int) else value / 2
 
 
-@pytest.mark.parametrize("name", sorted(TINY.keys() - {"selfplay"}))  # Its program is PPO's.
+@pytest.mark.parametrize(
+    "name", slow_but(sorted(TINY.keys() - {"selfplay"}), "ppo", "rainbow")
+)  # Its program is PPO's.
 def test_each_setting_changes_the_compiled_program(name):
     own = algorithm(name).Config.__annotations__ if name != "ppo" else None
     base, programs, rollouts = load_config(name, *tiny(name)), {}, {}
@@ -119,7 +121,7 @@ def test_each_setting_changes_the_compiled_program(name):
         assert program(name, other, rollouts) != programs[config], key
 
 
-@pytest.mark.parametrize("name", ON_HOST)
+@pytest.mark.parametrize("name", slow_but(ON_HOST, "ppo", "rainbow"))
 def test_each_setting_of_the_loop_changes_the_weights(name):
     def weights(*overrides):
         arrays = last_checkpoint(train_tiny(name, *overrides).folder)[0]

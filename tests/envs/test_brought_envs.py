@@ -86,7 +86,7 @@ def test_a_factored_policy_equals_the_joint_one_over_its_combinations():
     [
         ("ppo", "dials", "info"),
         ("pqn", "binary", None),
-        ("rainbow", "dials", "method"),
+        pytest.param("rainbow", "dials", "method", marks=pytest.mark.slow),
         *(
             pytest.param(name, kind, mask, marks=pytest.mark.slow)
             for name in FAST

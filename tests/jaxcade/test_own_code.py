@@ -19,6 +19,7 @@ from helpers import (
     initial,
     last_checkpoint,
     same,
+    slow_but,
     tiny,
     toy,
     train_tiny,
@@ -245,7 +246,7 @@ def test_batchnorm_and_dropout_train_in_the_loss_and_rest_outside_it():
     assert ((step(learner, batch, 0.01)[1]["output"].T != 0) != kept).mean() > 0.3
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", slow_but(TINY, "ppo", "rainbow"))
 def test_a_torso_with_state_trains_resumes_and_evaluates_in_every_algorithm(name):
     arguments = STATEFUL, "run_dir=run", "total_steps=256", "eval.episodes=1"
     early = train_tiny(name, *arguments, "stop_step=128").policy()

@@ -60,6 +60,11 @@ def algorithm(name):
     return importlib.import_module(f"algos.{name}")
 
 
+def slow_but(cases, *quick):
+    """Parameters of a test. `make test` runs the quick ones, and `make test-slow` the rest."""
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
+
+
 def tiny(name, *overrides):
     """Overrides for a run that takes a moment. Tests share them, and so share compiled code."""
     return (*QUIET, *SMALL, *TINY[name], *overrides)

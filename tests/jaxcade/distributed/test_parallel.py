@@ -64,6 +64,7 @@ def test_two_devices_update_as_one_does_and_their_checkpoint_resumes_on_one():
     assert train_tiny("ppg", *arguments, "stop_step=160", "run_dir=two").summary["step"] == 160
 
 
+@pytest.mark.slow
 def test_two_processes_update_as_one_does_and_only_the_first_writes():
     with two_processes("ppg", *tiny("ppg")) as processes:
         assert finish(processes)[0] == [0, 0]

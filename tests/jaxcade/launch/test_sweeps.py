@@ -110,6 +110,7 @@ def test_a_signal_ends_the_sweep_and_the_same_command_skips_and_resumes():
     assert again.returncode == 0 and [run.summary["status"] for run in runs()] == ["finished"] * 4
 
 
+@pytest.mark.slow
 def test_local_workers_divide_the_cores_and_all_save_on_a_signal():
     with training(2, *ENDLESS, "hydra/launcher=local", "seed=0,1,2") as process:
         first, second = (set(worker.cpu_affinity()) for worker in holders())

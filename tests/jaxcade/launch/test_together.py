@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, assert_close, same, tiny, tool, train_tiny, write
+from helpers import ROOT, assert_close, same, slow_but, tiny, tool, train_tiny, write
 
 from jaxcade import RunError, load_config, load_run, train_sweep
 from jaxcade.distributed import jobs
@@ -24,7 +24,7 @@ def sweep(name, *overrides, file=None):
     return train_sweep(file or name, *words.values())
 
 
-@pytest.mark.parametrize("name", ["ppo", "pqn", "rainbow", "ddpg"])
+@pytest.mark.parametrize("name", slow_but(["ppo", "pqn", "rainbow", "ddpg"], "ppo", "rainbow"))
 def test_each_job_equals_the_same_job_alone(name, capsys):
     brief = "total_steps=128", "eval.episodes=2", *PENDULUM * (name == "ddpg")
     runs = sweep(name, *brief, *TWO_RATES)
@@ -44,7 +44,7 @@ def test_each_job_equals_the_same_job_alone(name, capsys):
     )
 
 
-@pytest.mark.parametrize("name", ["ppo", "rainbow"])
+@pytest.mark.parametrize("name", slow_but(["ppo", "rainbow"], "ppo"))
 def test_a_group_resumes_bit_for_bit_after_a_signal_and_a_job_also_elsewhere(name, monkeypatch):
     whole, record = sweep(name, *TWO_RATES, "runs_root=whole"), jobs.JobsTraining.record
 

@@ -84,6 +84,7 @@ def test_lost_settings_and_lost_metrics_are_named(capsys):
     assert "lack steps 0 to 64" in load([Path("runs")], None, False)[1][0]
 
 
+@pytest.mark.slow
 def test_a_sweep_trains_on_when_nobody_reads_its_output():
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command("ppo", "-m", *tiny("ppo", "seed=0,1,2")), **pipes) as job:
