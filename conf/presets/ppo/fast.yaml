@@ -1,4 +1,4 @@
-# The best score within half an hour of one core: one recipe for all games.
+# One recipe for all games, which ends within half an hour on one core.
 families: [atari]
 total_steps: 1_600_000
 num_envs: 32
