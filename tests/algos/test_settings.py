@@ -101,9 +101,8 @@ def changed(key, value):
     return value * 2 if isinstance(value, int) else value / 2
 
 
-@pytest.mark.parametrize(
-    "name", slow_but(sorted(TINY.keys() - {"selfplay"}), "ppo", "rainbow")
-)  # Its program is PPO's.
+# Self-play's program is PPO's.
+@pytest.mark.parametrize("name", slow_but(sorted(TINY.keys() - {"selfplay"}), "ppo", "rainbow"))
 def test_each_setting_changes_the_compiled_program(name):
     own = algorithm(name).Config.__annotations__ if name != "ppo" else None
     base, programs, rollouts = load_config(name, *tiny(name)), {}, {}

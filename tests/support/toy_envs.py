@@ -38,6 +38,13 @@ class Constant(Toy):
         return 1.0, False
 
 
+class Signed(Toy):
+    """Pays -9, 0, 4 and 0.25, and ends."""
+
+    def play(self, action):
+        return (-9, 0, 4, 0.25)[self.t - 1], self.t == 4
+
+
 class Uneven(Toy):
     """Half of its games last 1 step and half 21, and each scores its length."""
 
@@ -157,7 +164,7 @@ class Coin(Toy):
         return self.np_random.choice([-10.0, 10.0]), True
 
 
-for toy in (Huge, Coin, Uneven, Cue, Aim, Faulty, Recall, Doors, Spoken):
+for toy in (Huge, Coin, Signed, Uneven, Cue, Aim, Faulty, Recall, Doors, Spoken):
     gymnasium.register(f"{toy.__name__}-v0", toy)
 gymnasium.register("Constant-v0", Constant, max_episode_steps=4)
 gymnasium.register("Endless-v0", Constant)

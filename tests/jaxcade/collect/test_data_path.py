@@ -67,6 +67,12 @@ def test_a_reward_exponent_shrinks_rewards_and_keeps_their_sign_and_the_scores(e
     assert_close(roots, -np.sqrt(-plain), rtol=1e-5)
 
 
+def test_a_reward_exponent_serves_gains_losses_and_zero():
+    config, state = initial("ppo", toy("Signed-v0"), "reward_exponent=0.5")
+    with Collector(config, ppo.act) as player:
+        assert_close(player.collect(state.policy).reward[:4, 0], np.array([-3, 0, 2, 0.5]))
+
+
 def test_a_scanned_rollout_refuses_a_bad_action_and_stays_out_of_the_cache():
     def wild(config, policy, observation, *_):
         return jnp.full(2, 9), ()

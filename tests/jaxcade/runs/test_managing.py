@@ -4,7 +4,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, edit, last_checkpoint, same, tiny, tool, toy, train, train_tiny, write
+from helpers import (
+    TINY,
+    edit,
+    last_checkpoint,
+    same,
+    slow_but,
+    tiny,
+    tool,
+    toy,
+    train,
+    train_tiny,
+    write,
+)
 
 from jaxcade import EnvError, RunError, load_config, load_run
 from experiments.runs import list_runs
@@ -32,14 +44,7 @@ def test_a_resume_keeps_the_name():
     assert (summary["name"], summary["tags"], summary["step"]) == ("mine", ["a"], 512)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "ppo",
-        "rainbow",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in TINY if n not in ("ppo", "rainbow")),
-    ],
-)
+@pytest.mark.parametrize("name", slow_but(TINY, "ppo", "rainbow"))
 def test_a_finished_run_is_extended_by_naming_its_folder(name):
     run = train_tiny(name, "log.every_steps=4", "eval.episodes=2")
     before = run.metrics
