@@ -140,9 +140,7 @@ def predict(
 ) -> dict[str, Any]:
     """For a trained `Run`. `state` holds the scalars of the state, by their paths."""
     pi, value, *_ = policy(observation)
-    unit = (
-        state["reward_scale/moments/variance"] ** 0.5
-    )  # It stays 1 unless rewards are normalised.
+    unit = state["reward_scale/moments/variance"] ** 0.5  # 1 unless rewards are normalised.
     return {"values": value * unit, **pi.described()}
 
 

@@ -117,9 +117,7 @@ def predict(
     config: Config, policy: Model, observation: Observation, state: Mapping[str, float]
 ) -> dict[str, Any]:
     """For a trained `Run`. `state` holds the scalars of the state, by their paths."""
-    unit = (
-        state["reward_scale/moments/variance"] ** 0.5
-    )  # It stays 1 unless rewards are normalised.
+    unit = state["reward_scale/moments/variance"] ** 0.5  # 1 unless rewards are normalised.
     q = policy.legal_only(observation, policy(observation) * unit)
     return {"q_values": q, "values": q.max(-1)}
 

@@ -137,9 +137,7 @@ class RunConfig:
     hidden: tuple[Count, ...] | None = None  # The dense layers; null means the network's own.
     activation: ActivationName = "relu"
     layer_norm: LayerNorms = False  # After dense layers and strided convolutions, or "dense" alone.
-    spectral_norm: bool = (
-        False  # Of IMPALA's residual convolutions; in other CNNs, all but the first.
-    )
+    spectral_norm: bool = False  # Of IMPALA's residual layers, or of a CNN's after its first.
     pool_to: Count | None = None  # Max-pool a CNN's output to this side, before the dense layers.
     normalize_observations: bool = False  # By their running mean and deviation.
     frame_differences: bool = False  # Of a stack of images, see the newest and what changed.
@@ -162,9 +160,8 @@ class RunConfig:
     checkpoint: Checkpoint = operational(default_factory=Checkpoint)
     log: Log = operational(default_factory=Log)
     wandb: Wandb = operational(default_factory=Wandb)
-    composed_from: Any = operational(
-        None, repr=False, compare=False
-    )  # An `Origin`, or jobs. No setting.
+    # An `Origin`, or jobs. No setting.
+    composed_from: Any = operational(None, repr=False, compare=False)
 
     def check(self) -> None:
         """Raises `RunError` if settings contradict each other."""

@@ -142,8 +142,11 @@ def vectorized(
         _tracing.on = True
         try:
             leaves = [*donated, *others]
-            updates = "state" in donate and None not in axes
-            if at_once := 1 if in_turn else updates and _jobs_at_a_time(donated):
+            is_update = "state" in donate and None not in axes
+            at_once = _jobs_at_a_time(donated) if is_update else None
+            if in_turn:
+                at_once = 1
+            if at_once:
                 size = at_once if at_once > 1 else None  # A batch of one misses XLA's fast paths.
                 return jax.lax.map(lambda row: one(*row), (leaves, settings), batch_size=size)
             return jax.vmap(one, (list(axes), 0))(leaves, settings)
