@@ -2,7 +2,8 @@
 
 The policy phase trains policy and value function apart, so that neither disturbs the other. After
 some rollouts, the auxiliary phase fits the policy's own network to the value targets of all of
-them, while a KL term holds the policy still. The defaults are tuned for Atari.
+them, while a KL term holds the policy still. The defaults are tuned for Atari, whose frames and
+network are chosen in conf/ppg.yaml.
 """
 
 import dataclasses
@@ -37,24 +38,23 @@ act, make_policy = ppo.act, ppo.make_policy
 class Config(ppo.Config):
     recipes: ClassVar[str] = "ppg"
 
-    num_envs: Count = 16
-    rollout_steps: Count = 64
-    width: Positive = 0.5
+    num_envs: Count = 32
+    rollout_steps: Count = 32
     normalize_observations: bool = True
     normalize_rewards: bool = True
     optimizer: OptimizerName = "muon"
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 1.5e-3
     gae_lambda: Fraction = 0.9
     clip: Positive = 0.2
     value_clip: Positive | None = None
-    separate_critic: bool = False  # True: two networks. False: one, with a detached value head.
+    separate_critic: bool = True  # False is one network, with a detached value head.
 
     epochs: Count = 2  # Of the policy, over each rollout.
     minibatch_size: Count | None = 256  # Of the policy.
     value_epochs: Count = 1  # Of the value function, over each rollout.
     value_minibatch_size: Count = 256
     phase_rollouts: Count = 4  # Rollouts between two auxiliary phases.
-    aux_epochs: Count = 2  # Passes of an auxiliary phase over those rollouts.
+    aux_epochs: Count = 1  # Passes of an auxiliary phase over those rollouts.
     aux_minibatch_size: Count = 256
     clone_weight: Weight = 1.0  # Of the KL term that holds the policy still.
 

@@ -1,5 +1,10 @@
 # Defaults by family of env, laid over those of `Config` in algos/ppg.py.
 atari:
+  env_options: {img_height: 70, img_width: 80}
+  network: patches
+  width: 1
+  layer_norm: dense
+  frame_differences: true
   eval: {video: true}
 
 classic: &classic
@@ -8,6 +13,8 @@ classic: &classic
   activation: tanh
   separate_critic: true
   total_steps: 300_000
+  num_envs: 16
+  rollout_steps: 64
   optimizer: adam
   learning_rate: 2e-3
   gae_lambda: 0.95
@@ -16,6 +23,7 @@ classic: &classic
   value_epochs: 4
   value_minibatch_size: 256
   phase_rollouts: 8
+  aux_epochs: 2
   aux_minibatch_size: 512
   eval: {episodes: 20, every_steps: 100_000, greedy: true}
   log: {every_steps: 10_000}
@@ -43,11 +51,17 @@ mujoco:
   learning_rate: 3e-4
   entropy_weight: 0
 
-pixels:
+pixels: &one_network
+  width: 0.5
+  separate_critic: false
   total_steps: 1_000_000
+  num_envs: 16
+  rollout_steps: 64
+  learning_rate: 1e-3
+  aux_epochs: 2
 
 football:
-  total_steps: 1_000_000
+  <<: *one_network
   gamma: 0.995
   gae_lambda: 0.95
   entropy_weight: 0.003
@@ -60,10 +74,10 @@ board:
   learning_rate: 1e-3
 
 football_match:
+  <<: *one_network
   network: teams
   width: 1
   normalize_observations: false
-  total_steps: 1_000_000
   gamma: 0.995
 
 procgen:  # Cobbe et al., 2020, with one of their four workers.
@@ -90,6 +104,7 @@ procgen:  # Cobbe et al., 2020, with one of their four workers.
   eval: {episodes: 64, every_steps: 1_000_000}
 
 grid: &grid
+  <<: *one_network
   width: 1
   normalize_observations: false
   total_steps: 5_000_000

@@ -64,8 +64,10 @@ def operations_a_step(name: str, config: Any) -> float:
         ]
     once, gradient = ((each.cost_analysis() or {})["flops"] for each in lowered)
     if name == "ppg":  # One pass acts, and one remembers the policy.
+        share = 0.5 if config.separate_critic else 1  # Of a pass that needs one network only.
         value = config.value_epochs * (gradient if config.separate_critic else once)
-        return 2 * once + value + (config.epochs + config.aux_epochs) * gradient
+        partial = once + value + config.epochs * gradient
+        return once + share * partial + config.aux_epochs * gradient
     if name in ("rainbow", "ddpg"):
         targets = 1 + getattr(config, "double", 0)
         return once + config.batch_size / config.steps_per_update * (targets * once + gradient)

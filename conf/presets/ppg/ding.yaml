@@ -2,9 +2,11 @@
 families: [atari]
 num_envs: 16
 rollout_steps: 64
-width: 1
+env_options: {img_height: 84, img_width: 84}
+network: nature
+layer_norm: false
+frame_differences: false
 hidden: [128]
-separate_critic: true
 normalize_observations: false
 normalize_rewards: false
 normalize_advantages: false
