@@ -56,7 +56,7 @@ def test_two_devices_update_as_one_does_and_their_checkpoint_resumes_on_one():
     )
     for name in ("update", "aux_update"):  # Each device has half a minibatch, and they add up.
         (path,) = Path("dump").glob(f"*.jit_{name}.*after_optimizations.txt")
-        assert "all-reduce" in path.read_text() and "f32[8,7,7," in path.read_text()
+        assert "all-reduce" in path.read_text() and "f32[8,5,6," in path.read_text()
     one = train_tiny("ppg", *arguments)
     states = [last_checkpoint(folder)[0] for folder in ("two", one.folder)]
     learned = [{k: x for k, x in state.items() if "notes" not in k} for state in states]
