@@ -59,6 +59,9 @@ class Config(RunConfig):
     epsilon_start: Fraction = 1.0
     epsilon_end: Fraction = 0.001
     epsilon_fraction: Rate = 0.1  # The share of total_steps over which epsilon falls.
+    dueling: bool = False  # Learn a value of the state, and each action's advantage over it.
+    munchausen: Fraction = 0.0  # The share of log pi(a|s) that joins the target; 0 is off.
+    munchausen_temperature: Positive = 0.03  # Of the softmax policy that it learns and acts on.
 
     def check(self) -> None:
         super().check()
@@ -82,7 +85,7 @@ class Batch(NamedTuple):
 def make_policy(config: Config, spec: Spec, key: Array) -> Model:
     rngs = nnx.Rngs(key)
     torso = make_torso(config, spec, rngs, init=nnx.initializers.he_normal())
-    return make_model(config, spec, ActionValues(torso, spec.actions, rngs))
+    return make_model(config, spec, ActionValues(torso, spec.actions, rngs, config.dueling))
 
 
 def optimizer(config: Config) -> Any:
@@ -102,15 +105,26 @@ def epsilon(config: Config, step: Array) -> Array:
     return linear(config.epsilon_start, config.epsilon_end, step, steps)
 
 
+def state_value(config: Config, q: Array) -> Array:
+    """max_a Q(s, a), or for Munchausen's softmax policy its soft maximum."""
+    temperature = config.munchausen_temperature
+    return temperature * jax.nn.logsumexp(q / temperature, -1) if config.munchausen else q.max(-1)
+
+
 def act(
     config: Config, policy: Model, observation: Observation, key: Array, step: Array, greedy: bool
-) -> tuple[Array, Array]:
-    """Epsilon-greedy. The rollout keeps max_a Q(s, a), so targets need no pass of their own."""
+) -> tuple[Array, tuple[Array, Array]]:
+    """Epsilon-greedy. The rollout keeps V(s) and Q(s, a), so targets need no pass of their own."""
     q = policy.legal_only(observation, policy(observation))
     draws = jax.random.uniform(key, (len(q), 1 + q.shape[1]))
     explore = draws[:, 0] < (0 if greedy else epsilon(config, step))
     any_legal = jnp.where(q > ILLEGAL, draws[:, 1:], -1).argmax(-1)
-    return jnp.where(explore, any_legal, q.argmax(-1)), q.max(-1)
+    choice = q.argmax(-1)
+    if config.munchausen and not greedy:
+        logits = q / config.munchausen_temperature
+        choice = jax.random.categorical(jax.random.fold_in(key, 1), logits)
+    action = jnp.where(explore, any_legal, choice)
+    return action, (state_value(config, q), q[jnp.arange(len(q)), action])
 
 
 def predict(
@@ -125,9 +139,17 @@ def predict(
 def lambda_returns(config: Config, rollout: Rollout, best: Array) -> Array:
     """R[t] = r[t] + gamma * (lambda * R[t+1] + (1 - lambda) * best[t+1]) (Peng and Williams, 1996).
 
-    `best` is max_a Q of rows 0 to T. Less `best`, this is the recursion of GAE.
+    `best` is the `state_value` of rows 0 to T. Less `best`, this is the recursion of GAE.
     """
     return best[:-1] + gae(rollout, best, config.gamma, config.q_lambda)
+
+
+def targets(config: Config, rollout: Rollout, last_q: Array) -> Array:
+    """The lambda-return, plus Munchausen's term (Vieillard et al., 2020)."""
+    value, q = rollout.extras
+    best = jnp.concatenate([value, state_value(config, last_q)[None]])
+    log_policy = jnp.maximum(q - value, -1)  # Times the temperature, and clipped as in the paper.
+    return lambda_returns(config, rollout, best) + config.munchausen * log_policy
 
 
 def loss(config: Config, policy: Model, batch: Batch) -> tuple[Array, Metrics]:
@@ -146,8 +168,8 @@ def update(
         reward_scale, reward = scale_rewards(reward_scale, rollout, config.gamma)
         rollout = rollout._replace(reward=reward)
     last = observe(rollout, config.rollout_steps, jnp.arange(config.num_envs), policy.stack)
-    best = jnp.concatenate([rollout.extras, policy.legal_only(last, policy(last)).max(-1)[None]])
-    samples = rollout.action, lambda_returns(config, rollout, best), rollout.valid
+    last_q = policy.legal_only(last, policy(last))
+    samples = rollout.action, targets(config, rollout, last_q), rollout.valid
     final_rate = 0.0 if config.anneal else config.learning_rate
     rate = linear(config.learning_rate, final_rate, rollout.step, config.total_steps)
 

@@ -41,14 +41,19 @@ class NoisyLinear(nnx.Module):
 
 
 class ActionValues(nnx.Module):
-    """A linear head."""
+    """A linear head. If it is `dueling`, its last output is a value that all actions share."""
 
-    def __init__(self, torso: Torso, actions: int, rngs: nnx.Rngs) -> None:
-        self.torso, self.head = torso, dense(torso.features, actions, rngs=rngs)
+    def __init__(self, torso: Torso, actions: int, rngs: nnx.Rngs, dueling: bool = False) -> None:
+        self.torso, self.dueling = torso, dueling
+        self.head = dense(torso.features, actions + dueling, rngs=rngs)
 
     def __call__(self, observation: tuple[Array, ...]) -> Array:
         """[batch, actions]."""
-        return self.head(self.torso(observation)).astype(jnp.float32)
+        output = self.head(self.torso(observation)).astype(jnp.float32)
+        if not self.dueling:
+            return output
+        advantage, value = output[:, :-1], output[:, -1:]
+        return value + advantage - advantage.mean(1, keepdims=True)
 
 
 class QNetwork(nnx.Module):

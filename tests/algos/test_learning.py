@@ -23,6 +23,7 @@ BRIEF = "eval.every_steps=0", "eval.episodes=8"
         ["ppo", "optimizer=muon"],
         ["ppg"],
         ["pqn"],
+        ["pqn", "dueling=true", "munchausen=0.9", "munchausen_temperature=0.15"],
         pytest.param(["rainbow"], marks=pytest.mark.slow),
         pytest.param(["rainbow", "preset=dqn"], marks=pytest.mark.slow),
         pytest.param(["rainbow", "preset=btr"], marks=pytest.mark.slow),

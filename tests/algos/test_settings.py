@@ -112,7 +112,8 @@ def test_each_setting_changes_the_compiled_program(name):
         keys -= SHARED_CODE
     assert len(keys) > 5 and "learning_rate" in keys
     for key in sorted(keys):
-        needs = NEEDS.get(key, NEEDS.get(key.split("_")[0], [])) if name != "pqn" else []
+        needs = NEEDS.get(key, NEEDS.get(key.split("_")[0], []))
+        needs = [] if name == "pqn" and key.startswith("epsilon") else needs  # It has no noise.
         config = load_config(name, *tiny(name, *needs))
         if config not in programs:
             programs[config] = program(name, config, rollouts)
