@@ -4,9 +4,11 @@ num_envs: 16
 rollout_steps: 64
 env_options: {img_height: 84, img_width: 84}
 network: nature
+width: 1
 layer_norm: false
 frame_differences: false
 hidden: [128]
+separate_critic: true
 normalize_observations: false
 normalize_rewards: false
 normalize_advantages: false
