@@ -45,8 +45,11 @@ class Wandb:
         import wandb
 
         mode = config.wandb.mode
+        inherited = "WANDB_SERVICE" in os.environ
         # The command's mode wins over WANDB_MODE, under which W&B would not look for a key.
         wandb.setup(wandb.Settings(mode=mode))
+        if not inherited:  # Or jobs started from here would need a service that ends with us.
+            os.environ.pop("WANDB_SERVICE", None)
         if mode == "online" and not wandb.login(prompt=False):
             say("W&B has no API key, so it logs offline. Run `wandb login`, then `wandb sync`.")
             mode = "offline"

@@ -86,7 +86,7 @@ def test_a_failing_job_is_shown_at_once_and_is_one_failed_wandb_run_of_three():
         stderr=subprocess.STDOUT,
         text=True,
     )
-    assert result.returncode == 1
+    assert result.returncode == 1 and "Wandb failed" not in result.stdout, result.stdout
     assert result.stdout.index('raise ValueError("the simulator') < result.stdout.rindex(
         "Training ppo"
     )

@@ -1,9 +1,12 @@
 """W&B's real client, offline or aimed at a server of this test's on loopback."""
 
+import json
 import os
 import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from event_files import wandb_records
@@ -17,6 +20,20 @@ def test_each_offline_part_of_a_resumed_run_asks_to_be_joined_to_the_others():
         run = train_tiny("ppo", "wandb.mode=offline", "run_dir=run", f"stop_step={step}")
     opened = [record.run for record in wandb_records(run.folder) if record.HasField("run")]
     assert {(each.run_id, bool(each.resume)) for each in opened} == {(run.summary["id"], True)}
+
+
+@pytest.mark.slow
+def test_a_job_that_outlives_the_notebook_which_started_it_still_logs():
+    """The job gets the environment of a process that has trained, and has since ended."""
+    notebook = f"""
+import json, os, pathlib, jaxcade, algos.ppo
+algos.ppo.train(jaxcade.load_config("ppo", *{tiny("ppo", "wandb.mode=offline")!r}))
+pathlib.Path("environment.json").write_text(json.dumps(dict(os.environ)))
+"""
+    subprocess.run([sys.executable, "-c", notebook], check=True)
+    job = command("ppo", *tiny("ppo", "wandb.mode=offline", "run_dir=job"))
+    subprocess.run(job, env=json.loads(Path("environment.json").read_text()), check=True)
+    assert any(record.HasField("history") for record in wandb_records(Path("job")))
 
 
 @pytest.mark.parametrize("key", [pytest.param("", marks=pytest.mark.slow), "a" * 40])
