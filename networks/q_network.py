@@ -21,6 +21,11 @@ def noisy_product(x: Array, mean: Array, sigma: Array, into: Array, out_of: Arra
     return product(x, mean + sigma * jnp.outer(into, out_of))
 
 
+def dueling_sum(advantage: Array, value: Array) -> Array:
+    """Q = V + A - mean_a A (Wang et al., 2016). Actions are on axis 1."""
+    return value + advantage - advantage.mean(1, keepdims=True)
+
+
 class NoisyLinear(nnx.Module):
     """Factorised noise (Fortunato et al., 2018): W = mu + sigma * outer(e_in, e_out)."""
 
@@ -50,10 +55,7 @@ class ActionValues(nnx.Module):
     def __call__(self, observation: tuple[Array, ...]) -> Array:
         """[batch, actions]."""
         output = self.head(self.torso(observation)).astype(jnp.float32)
-        if not self.dueling:
-            return output
-        advantage, value = output[:, :-1], output[:, -1:]
-        return value + advantage - advantage.mean(1, keepdims=True)
+        return dueling_sum(output[:, :-1], output[:, -1:]) if self.dueling else output
 
 
 class QNetwork(nnx.Module):
@@ -101,10 +103,7 @@ class QNetwork(nnx.Module):
             if self.embedding:
                 output = output.reshape(batch, self.atoms, -1).swapaxes(1, 2)
             streams.append(output.reshape(batch, -1, self.atoms))
-        if len(streams) == 1:
-            return streams[0]
-        advantage, value = streams
-        return value + advantage - advantage.mean(1, keepdims=True)
+        return streams[0] if len(streams) == 1 else dueling_sum(*streams)
 
     def _noise(self, key: Array | None, dtype: jnp.dtype) -> list[Array | None]:
         sizes = [x.noise_size for pair in zip(self.hidden, self.heads, strict=True) for x in pair]
