@@ -29,7 +29,7 @@ from jaxcade.optimize import (
     make_optimizer,
     run_epochs,
 )
-from jaxcade.returns import gae
+from jaxcade.returns import gae, munchausen_bonus
 from jaxcade.rollout import Observation, Rollout, merge_time_and_envs, observe
 from jaxcade.session import open_training
 from networks.distributions import ILLEGAL
@@ -148,8 +148,8 @@ def targets(config: Config, rollout: Rollout, last_q: Array) -> Array:
     """The lambda-return, plus Munchausen's term (Vieillard et al., 2020)."""
     value, q = rollout.extras
     best = jnp.concatenate([value, state_value(config, last_q)[None]])
-    log_policy = jnp.maximum(q - value, -1)  # Times the temperature, and clipped as in the paper.
-    return lambda_returns(config, rollout, best) + config.munchausen * log_policy
+    bonus = munchausen_bonus(q - value, config.munchausen)  # Q - V is t log pi for the softmax.
+    return lambda_returns(config, rollout, best) + bonus
 
 
 def loss(config: Config, policy: Model, batch: Batch) -> tuple[Array, Metrics]:

@@ -35,18 +35,23 @@ def gae(rollout: Rollout, value: Array, gamma: float, lambda_: float) -> Array:
     return discounted_sums(jnp.where(rollout.valid, delta, 0), gamma * lambda_ * goes_on)
 
 
+def munchausen_bonus(scaled_log_pi: Array, scale: float) -> Array:
+    """What Munchausen adds to a reward: scale * max(t log pi(a|s), -1), at a temperature t."""
+    return scale * jnp.maximum(scaled_log_pi, -1)
+
+
 def munchausen(
     q: Array, action: Array, next_q: Array, scale: float, temperature: float
 ) -> tuple[Array, Array, Array]:
     """The parts of a Munchausen target (Vieillard et al., 2020), with pi = softmax(Q / t).
 
-    They are the next policy, what is added to the reward, scale * max(t log pi(a|s), -1), and what
-    is added to the next value, t H(pi(.|s')).
+    They are the next policy, the reward's bonus, and what is added to the next value, which is
+    t H(pi(.|s')).
     """
     log_pi, next_log_pi = (jax.nn.log_softmax(x / temperature) for x in (q, next_q))
     taken = jnp.take_along_axis(log_pi, action[:, None], axis=1)[:, 0]
     entropy = -(jnp.exp(next_log_pi) * next_log_pi).sum(-1)
-    return jnp.exp(next_log_pi), scale * jnp.maximum(temperature * taken, -1), temperature * entropy
+    return jnp.exp(next_log_pi), munchausen_bonus(temperature * taken, scale), temperature * entropy
 
 
 def quantile_loss(quantiles: Array, fractions: Array, targets: Array) -> tuple[Array, Array]:
