@@ -2,7 +2,7 @@
 atari:
   env_options: {img_height: 70, img_width: 80}
   network: patches
-  width: 1
+  width: 1.5
   layer_norm: dense
   frame_differences: true
   eval: {video: true}

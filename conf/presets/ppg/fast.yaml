@@ -2,6 +2,7 @@
 families: [atari]
 total_steps: 1_200_000
 env_options: {reward_clip: false}
+width: 1
 reward_exponent: 0.5
 learning_rate: 2.5e-3
 gae_lambda: 0.8
