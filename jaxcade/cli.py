@@ -84,6 +84,8 @@ def launch(algorithm: ModuleType, program: str) -> None:
     store.store("jaxcade", OmegaConf.merge(defaults, OmegaConf.from_dotlist(keys)))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise its errors instead of printing them.
     logging.raiseExceptions = False  # Hydra's lines may meet a closed pipe.
+    # Hydra 1.3 has a help text that is no string, which this check of Python 3.14 refuses.
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     try:
         with workers.supervised():
             try:
