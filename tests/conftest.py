@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # Compiling is most of the time. JAX 0.10 also has older code generators, which are quicker.
 QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 OLDER = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")

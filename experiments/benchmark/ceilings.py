@@ -58,7 +58,7 @@ def operations_a_step(name: str, config: Any) -> float:
         extra = [None] if name == "rainbow" else [model(observation)] if name == "ddpg" else []
         return jnp.array([(x**2).sum() for x in jax.tree.leaves(model(observation, *extra))]).sum()
 
-    with plain_convolutions():
+    with plain_convolutions(), jax.default_device(jax.devices("cpu")[0]):  # A GPU gives no count.
         lowered = [
             jax.jit(f).lower(policy.params, observation) for f in (forward, jax.grad(forward))
         ]

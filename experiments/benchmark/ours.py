@@ -30,6 +30,7 @@ def main(job: dict[str, Any]) -> None:
     cycle, learned = getattr(config, "phase_size", 1), False
     compiled = scans(config) or envs.describe(config.env, config.env_options).on_device
     separable = not (config.overlap or compiled or config.env_groups > 1)
+    trackers = ["tensorboardX", *["wandb"] * (config.wandb.mode != "disabled")]
 
     def recording(training: Training, state: Any, metrics: Any, *rest: Any) -> None:
         nonlocal learned
@@ -39,7 +40,7 @@ def main(job: dict[str, Any]) -> None:
         record(training, state, metrics, *rest)
         if learned and not meter.started:
             meter.tick(seeds * training.step)
-            for library in ("tensorboardX", "wandb"):  # Or they load during a peer's window.
+            for library in trackers:  # Or they load during a peer's window.
                 importlib.import_module(library)
 
     def going_on(training: Training) -> bool:
