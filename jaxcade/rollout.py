@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from networks.fusion import materialized
 from networks.lstm import Past
 
 Observation = tuple[Any, ...]  # The parts of the env's frames, each [batch, ...], or `Recalled`.
@@ -49,6 +50,7 @@ def observe(source: Any, row: Array | int, env: Array, stack: int, length: int =
     index = (row[:, None] - back) % rows, env[:, None]
     stacks = (frames.at[index].get(mode="promise_in_bounds") for frames in source.frames)
     parts = tuple(part.reshape(len(env), -1, *part.shape[3:]) for part in stacks)
+    parts = tuple(map(materialized, parts)) if stack > 1 else parts
     if getattr(source, "memory", None) is None:
         return parts
     memory = source.memory[row[::length], env[::length]]

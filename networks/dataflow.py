@@ -14,9 +14,9 @@ from networks.conv import plain_convolutions
 ELEMENTWISE = frozenset(
     "abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp "  # noqa: SIM905
     "convert_element_type copy copy_p cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 "
-    "floor ge gt integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not "
-    "optimization_barrier or pow rem round rsqrt select_n sign sin sinh sqrt square stop_gradient "
-    "sub tan tanh xla_metadata_value xor".split()
+    "floor ge gt integer_pow is_finite layout_constraint le lgamma log log1p logistic lt max min "
+    "mul ne neg not optimization_barrier or pow rem round rsqrt select_n sign sin sinh sqrt "
+    "square stop_gradient sub tan tanh xor".split()
 )
 # These can only mix samples by dropping the batch's axis or by changing its length.
 BY_AXES = frozenset(
