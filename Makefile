@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 setup: $(VENV)/.installed
 
 $(VENV)/.installed: requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit("jaxcade needs Python 3.11 to 3.13. Name one: make setup PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 14) or sys.exit("jaxcade needs Python 3.14, the newest that EnvPool is built for. Name one: make setup PYTHON=python3.14")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -r requirements.txt
 	@touch $@
@@ -23,7 +23,7 @@ test-slow: setup
 
 # The lowest version of each dependency that pyproject.toml allows. Needs uv.
 test-oldest:
-	uv venv --quiet --clear --python 3.11 build/oldest
+	uv venv --quiet --clear --python 3.14 build/oldest
 	uv pip install --quiet --python build/oldest --resolution lowest-direct -e '.[launchers,ray,search]'
 	uv pip install --quiet --python build/oldest hypothesis ipykernel ipywidgets nbclient pytest \
 		pytest-xdist 'setuptools>=77'
@@ -46,18 +46,22 @@ gpu-report: setup
 	$(BIN)/python -m experiments.benchmark.device_report
 
 FOOTBALL_PACKAGES := cmake g++ libgl1-mesa-dev libegl1-mesa-dev libsdl2-dev libsdl2-image-dev \
-	libsdl2-ttf-dev libsdl2-gfx-dev libboost-python-dev libboost-thread-dev \
-	libboost-filesystem-dev libboost-system-dev
+	libsdl2-ttf-dev libsdl2-gfx-dev
+BOOST := $(abspath $(VENV))/boost
 
-# Google's engine compiles against the system's Boost.Python, which on Debian 12 is for Python 3.11.
+# Google's engine needs a Boost.Python for this very Python, which conda-forge has and Debian lacks.
+# Of its Python dependencies we leave out pygame, which only serves human players.
 football: $(VENV)/.football
 
 $(VENV)/.football: $(VENV)/.installed
 	@dpkg -s $(FOOTBALL_PACKAGES) >/dev/null 2>&1 || \
 		{ echo "First run: sudo apt-get install $(FOOTBALL_PACKAGES)"; exit 1; }
-	@$(BIN)/python -c 'import sys, ctypes.util; ctypes.util.find_library("boost_python3%d" % sys.version_info[1]) or sys.exit("The Boost.Python here is for another Python. On Debian 12, remove $(VENV) and run: make football PYTHON=python3.11")'
-	$(BIN)/python -m pip install --quiet six wheel
-	. $(BIN)/activate && pip install --quiet --no-build-isolation gfootball==2.10.2
+	@command -v micromamba >/dev/null || { echo "First install micromamba, which fetches Boost."; exit 1; }
+	micromamba create --quiet --yes --prefix $(BOOST) --override-channels --channel conda-forge \
+		libboost-python-devel=1.88 python=3.14
+	$(BIN)/python -m pip install --quiet gym opencv-python-headless six wheel
+	. $(BIN)/activate && CMAKE_PREFIX_PATH=$(BOOST) \
+		pip install --quiet --no-build-isolation --no-deps gfootball==2.10.2
 	@touch $@
 
 test-football: football
@@ -70,10 +74,10 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Pins the ranges of pyproject.toml, for every supported Python. Needs uv.
+# Pins the newest versions that pyproject.toml allows. Needs uv.
 requirements:
 	echo "# Generated from pyproject.toml by 'make requirements'." > requirements.new
 	echo "-e ." >> requirements.new
-	uv pip compile pyproject.toml --extra dev --extra launchers --extra search --extra ray --universal --python-version 3.11 \
+	uv pip compile pyproject.toml --extra dev --extra launchers --extra search --extra ray --universal --python-version 3.14 \
 		--no-header --no-annotate --quiet >> requirements.new
 	mv requirements.new requirements.txt

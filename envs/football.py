@@ -39,8 +39,7 @@ def _library() -> Any:
             import gfootball.env.football_env_core
     except ImportError as error:
         raise EnvError(
-            f"Football with both sides needs Google's engine ({error}). With Python 3.11, run:\n"
-            "  make football"
+            f"Football with both sides needs Google's engine ({error}). Run:\n  make football"
         ) from None
     return gfootball.env
 
@@ -101,7 +100,8 @@ class _Match:
                     break
         views = [self.raw, rotation.flip_observation(self.raw, self._config)]
         score = np.array([goals, -goals], np.float32)
-        bonus = np.zeros(2) if restart else np.array([*map(self._advance, (0, 1), views, score)])
+        zones = [0, 0] if restart else list(map(self._advance, (0, 1), views, score.tolist()))
+        bonus = np.array(zones)
         frames = [features(view) for view in views[: self._sides]]
         reward = score + self._shaping / ZONES * np.float32(bonus - bonus[::-1])
         return frames * (2 // self._sides), reward, score, self.over

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import platformdirs
@@ -19,8 +19,6 @@ from jax.extend.core import get_opaque_trace_state
 from jaxcade.distributed.machine import tune_host
 from jaxcade.distributed.parts import in_parts
 from jaxcade.distributed.stacked import Stacked, is_tracing, vectorized
-
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 Options = tuple[tuple[str, Any], ...]
 DETERMINISTIC: Options = (("xla_gpu_deterministic_ops", True), ("xla_gpu_autotune_level", 0))
@@ -46,7 +44,7 @@ _compile_seconds = 0.0
 _uncached_lock = threading.Lock()
 
 
-def compiled(
+def compiled[FunctionT: Callable[..., Any]](
     *, donate: tuple[str, ...] = (), static: tuple[str, ...] = ()
 ) -> Callable[[FunctionT], FunctionT]:
     """Compiles `function(config, ...)` once for all the seeds of an experiment.

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import (
     BeforeValidator,
@@ -217,9 +217,6 @@ class RunConfig:
         return {k: x for k, x in vars(self).items() if isinstance(x, Stacked) and k != "seed"}
 
 
-ConfigT = TypeVar("ConfigT", bound=RunConfig)
-
-
 def operational_keys(config: RunConfig) -> list[str]:
     return [item.name for item in dataclasses.fields(config) if item.metadata.get("operational")]
 
@@ -274,7 +271,7 @@ def require_divisible(config: RunConfig, size: int, what: str, key: str) -> None
         raise RunError(f"{key}={value} does not divide {what} = {size}. Try {key}={fitting}.")
 
 
-def build(config_type: type[ConfigT], settings: Mapping[str, Any]) -> ConfigT:
+def build[ConfigT: RunConfig](config_type: type[ConfigT], settings: Mapping[str, Any]) -> ConfigT:
     """A config from plain values, converted to the declared types and held to their ranges."""
     adapter = _adapter(cast(Any, config_type))
     try:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,6 @@ from networks import dataflow
 Metrics = dict[str, Array]
 Loss = Callable[..., tuple[Array, Metrics]]  # One value for each sample, and any metrics.
 OptimizerName = Literal["adam", "radam", "rmsprop", "muon"]
-CarryT = TypeVar("CarryT")
 
 CPU_PIECE = 32  # Images a CPU differentiates at once, so that their patches stay in its cache.
 CPU_PIECE_OF_GRIDS = 256
@@ -176,7 +175,7 @@ def descend(
     return learner, average(metrics, batch.valid) | {"grad_norm": gradient_norm(model, grads)}
 
 
-def run_epochs(
+def run_epochs[CarryT](
     step: Callable[[CarryT, Array], tuple[CarryT, Metrics]],
     carry: CarryT,
     key: Array,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
@@ -39,8 +39,6 @@ from jaxcade.runs.claim import Claim
 from jaxcade.runs.folder import label, unwritable
 from jaxcade.runs.identity import Identity
 from jaxcade.runs.run import Run, load_run
-
-StateT = TypeVar("StateT")
 
 VIDEO_STEPS = 1000
 
@@ -80,7 +78,7 @@ class Training:
         """Agent steps that the recorded state has learned from."""
         return self.log.step
 
-    def restore(self, init: Callable[[Any, Spec, jax.Array], StateT]) -> StateT:
+    def restore[StateT](self, init: Callable[[Any, Spec, jax.Array], StateT]) -> StateT:
         """The run's last checkpoint, or else `init(config, spec, key)`."""
         config = self._config
         if self.stands():

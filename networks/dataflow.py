@@ -140,7 +140,7 @@ def _inner(equation: Any) -> Iterator[Any]:
 def hidden_weights(function: Callable[[Any, Any], Any], params: Any, inputs: Any) -> set[int]:
     """The numbers of the leaves of `params` in matrix products that feed a later such product."""
     jaxpr, count = jax.make_jaxpr(function)(params, inputs).jaxpr, len(jax.tree.leaves(params))
-    matrices = [{i} if var.aval.ndim > 1 else set() for i, var in enumerate(jaxpr.invars[:count])]
+    matrices = [{i} if np.ndim(x) > 1 else set() for i, x in enumerate(jax.tree.leaves(params))]
     made_of = dict(zip(jaxpr.invars, matrices, strict=False))  # Arrays made of weights alone.
     passed = {var: set[int]() for var in jaxpr.invars[count:]}  # Activations, by layers passed.
     hidden = set[int]()

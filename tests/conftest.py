@@ -2,17 +2,14 @@ import importlib
 import os
 import signal
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-# Compiling is most of the time. JAX 0.10 also has older code generators, which are quicker.
 QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-OLDER = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
-os.environ["XLA_FLAGS"] = QUICK + OLDER
+os.environ["XLA_FLAGS"] = QUICK  # Compiling is most of the time.
 os.environ.pop("WANDB_MODE", None)
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from jaxcade.runs.folder import (
     read_settings,
     read_summary,
 )
-
-KeyT = TypeVar("KeyT", bound=Hashable)
 
 NO_PART_OF_A_METHOD = "env", "env_options", "seed"
 PLANNED_ENDS = ("total_steps", "stop_step", "stop_return")
@@ -127,7 +125,9 @@ class Result:
         return np.average(scores[counted], weights=episodes[counted]) if len(steps) else None
 
 
-def group(results: Iterable[Result], key: Callable[[Result], KeyT]) -> dict[KeyT, list[Result]]:
+def group[KeyT: Hashable](
+    results: Iterable[Result], key: Callable[[Result], KeyT]
+) -> dict[KeyT, list[Result]]:
     groups = defaultdict[KeyT, list[Result]](list)
     for result in results:
         groups[key(result)].append(result)

@@ -6,7 +6,7 @@ matters, the gradient of each minibatch, so an update equals that of one device.
 
 import functools
 import json
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,8 +17,6 @@ from jaxcade import RunError
 from jaxcade.config import RunConfig
 from jaxcade.distributed.stacked import is_key
 from jaxcade.rollout import Rollout
-
-TreeT = TypeVar("TreeT")
 
 AXIS = "data"
 PIECE_BYTES = 2**26
@@ -55,7 +53,7 @@ def mesh(config: RunConfig) -> Mesh | None:
     return Mesh(devices, AXIS) if len(devices) > 1 else None
 
 
-def replicate(tree: TreeT, mesh: Mesh | None) -> TreeT:
+def replicate[TreeT](tree: TreeT, mesh: Mesh | None) -> TreeT:
     """The first process's `tree`, on every device. Its own large arrays are freed first."""
     if mesh is None:
         return tree
@@ -90,7 +88,7 @@ def _broadcast(arrays: list[np.ndarray]) -> list[np.ndarray]:
     return [next(small) if x.nbytes <= PIECE_BYTES else x for x in arrays]
 
 
-def local(tree: TreeT) -> TreeT:
+def local[TreeT](tree: TreeT) -> TreeT:
     """This process's first copy of a replicated tree. Nothing is moved."""
     return jax.tree.map(lambda x: x.addressable_data(0) if isinstance(x, jax.Array) else x, tree)
 

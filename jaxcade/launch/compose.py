@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 import envs
 from jaxcade import RunError
-from jaxcade.config import ConfigT, Origin, RunConfig, build, flatten, learning_settings, to_dict
+from jaxcade.config import Origin, RunConfig, build, flatten, learning_settings, to_dict
 from jaxcade.launch.algorithms import find_algorithm, name_of, serving
 from jaxcade.launch.overrides import parse_overrides
 from jaxcade.launch.recipes import Recipes
@@ -42,7 +42,7 @@ def load_config(algorithm: str | type[RunConfig], *overrides: str, **settings: A
     return config
 
 
-def compose(
+def compose[ConfigT: RunConfig](
     config_type: type[ConfigT],
     given: DictConfig,
     recipes: Recipes | None = None,
@@ -111,7 +111,9 @@ def _require_served(config: RunConfig, env: envs.Description) -> None:
         )
 
 
-def complete(config: ConfigT, config_type: type[ConfigT] | None = None) -> ConfigT:
+def complete[ConfigT: RunConfig](
+    config: ConfigT, config_type: type[ConfigT] | None = None
+) -> ConfigT:
     """Checks a config against its env, and spells out every value that is left to be derived."""
     config = build(config_type or type(config), _fields(config))
     env = envs.describe(config.env, config.env_options)

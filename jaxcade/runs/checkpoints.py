@@ -127,9 +127,9 @@ class Checkpoints:
         grown = notes.get("fields", {})
         if history and "history/written" not in arrays:  # The run had finished, and is extended.
             assert self._config
-            written = jnp.int32(notes["step"] // self._config.num_envs)
+            written = notes["step"] // self._config.num_envs
             grown |= {name: fields[name] for name in self._config.beside_history if name in fields}
-            grown["history"] = history._replace(written=written)
+            grown["history"] = history._replace(written=jnp.int32(written))
         alike = {name: value for name, value in fields.items() if name not in grown}
         fields = archive.fill(alike, arrays, path) | grown
         if history and "history/written" in arrays:
