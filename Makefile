@@ -45,12 +45,13 @@ test-gpu-compile: setup
 gpu-report: setup
 	$(BIN)/python -m experiments.benchmark.device_report
 
-FOOTBALL_PACKAGES := cmake g++ libgl1-mesa-dev libegl1-mesa-dev libsdl2-dev libsdl2-image-dev \
+FOOTBALL_PACKAGES := g++ libgl1-mesa-dev libegl1-mesa-dev libsdl2-dev libsdl2-image-dev \
 	libsdl2-ttf-dev libsdl2-gfx-dev
 BOOST := $(abspath $(VENV))/boost
 
 # Google's engine needs a Boost.Python for this very Python, which conda-forge has and Debian lacks.
-# Of its Python dependencies we leave out pygame, which only serves human players.
+# That Boost needs its own, newer libstdc++, which boost.pth loads before any other.
+# Of the engine's dependencies we leave out pygame, which only serves human players.
 football: $(VENV)/.football
 
 $(VENV)/.football: $(VENV)/.installed
@@ -58,10 +59,12 @@ $(VENV)/.football: $(VENV)/.installed
 		{ echo "First run: sudo apt-get install $(FOOTBALL_PACKAGES)"; exit 1; }
 	@command -v micromamba >/dev/null || { echo "First install micromamba, which fetches Boost."; exit 1; }
 	micromamba create --quiet --yes --prefix $(BOOST) --override-channels --channel conda-forge \
-		libboost-python-devel=1.88 python=3.14
+		libboost-python-devel=1.88 python=3.14 cmake=3.31
 	$(BIN)/python -m pip install --quiet gym opencv-python-headless six wheel
-	. $(BIN)/activate && CMAKE_PREFIX_PATH=$(BOOST) \
+	export PATH="$(BOOST)/bin:$$PATH" CMAKE_PREFIX_PATH=$(BOOST) && . $(BIN)/activate && \
 		pip install --quiet --no-build-isolation --no-deps gfootball==2.10.2
+	echo 'import ctypes; ctypes.CDLL("$(BOOST)/lib/libstdc++.so.6")' \
+		> $(VENV)/lib/python3.14/site-packages/boost.pth
 	@touch $@
 
 test-football: football
