@@ -56,6 +56,7 @@ def worked_example(heading, monkeypatch, page="extending", smaller=()):
             subprocess.run(line.replace("algos/", f"{ROOT}/algos/"), shell=True, check=True)
 
 
+@pytest.mark.slow
 def test_the_example_of_a_changed_algorithm(monkeypatch):
     worked_example("Change an algorithm", monkeypatch)
     head, _, row, *_ = Path("report/scores.md").read_text().splitlines()

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import QUIET, slow_but, toy, train
+from helpers import QUIET, slow, toy, train
 
 from jaxcade import load_config
 from algos import ppo
@@ -19,14 +19,14 @@ BRIEF = "eval.every_steps=0", "eval.episodes=8"
     "overrides",
     [
         ["ppo"],
-        ["ppo", "preset=a2c"],
-        ["ppo", "optimizer=muon"],
+        slow(["ppo", "preset=a2c"]),
+        slow(["ppo", "optimizer=muon"]),
         ["ppg"],
         ["pqn"],
-        ["pqn", "dueling=true", "munchausen=0.9", "munchausen_temperature=0.15"],
-        pytest.param(["rainbow"], marks=pytest.mark.slow),
-        pytest.param(["rainbow", "preset=dqn"], marks=pytest.mark.slow),
-        pytest.param(["rainbow", "preset=btr"], marks=pytest.mark.slow),
+        slow(["pqn", "dueling=true", "munchausen=0.9", "munchausen_temperature=0.15"]),
+        slow(["rainbow"]),
+        slow(["rainbow", "preset=dqn"]),
+        slow(["rainbow", "preset=btr"]),
         ["reinforce"],
     ],
     ids=" ".join,
@@ -37,7 +37,8 @@ def test_cartpole_is_learned_with_family_defaults(overrides):
 
 
 @pytest.mark.parametrize(
-    ("name", "steps"), [("ppo", 30_000), ("ppg", 30_000), ("reinforce", 60_000), ("ddpg", 4000)]
+    ("name", "steps"),
+    [("ppo", 30_000), slow("ppg", 30_000), slow("reinforce", 60_000), ("ddpg", 4000)],
 )
 def test_continuous_actions_are_learned_within_the_envs_bounds(name, steps):
     rate = {"reinforce": 3e-2, "ddpg": 1e-3}.get(name, 1e-2)  # The noise must shrink soon.
@@ -45,7 +46,8 @@ def test_continuous_actions_are_learned_within_the_envs_bounds(name, steps):
     assert run.summary["eval_return"] > -0.05
 
 
-@pytest.mark.parametrize("form", slow_but(["discrete", "tuple", "dict"], "dict"))
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["discrete", "tuple", "dict"])
 def test_each_kind_of_observation_is_learned_from(form):
     small = (
         "width=0.25",
@@ -58,7 +60,9 @@ def test_each_kind_of_observation_is_learned_from(form):
     assert run.summary["eval_return"] >= 7.5
 
 
-@pytest.mark.parametrize(("delay", "baseline"), [(4, "none"), (8, "standardize"), (8, "learned")])
+@pytest.mark.parametrize(
+    ("delay", "baseline"), [slow(4, "none"), (8, "standardize"), slow(8, "learned")]
+)
 def test_reinforce_learns_from_delayed_rewards(delay, baseline):
     settings = f"env_options.delay={delay}", f"baseline={baseline}", "total_steps=30000"
     assert train("reinforce", toy("Cue"), *settings, *BRIEF).summary["eval_return"] == 8
@@ -92,7 +96,7 @@ def test_beyond_the_rainbow_learns_from_images_with_all_its_parts():
     assert run.summary["eval_return"] >= 7.8
 
 
-@pytest.mark.parametrize("preset", ["null", "btr"])
+@pytest.mark.parametrize("preset", ["null", slow("btr")])
 def test_rainbow_learns_from_delayed_rewards(preset):
     settings = "env_options.delay=2", "total_steps=4000", "learning_starts=200", "gamma=0.7"
     brief = "target_every_steps=100", "learning_rate=3e-3", "hidden=[32,32]", *BRIEF
@@ -113,6 +117,7 @@ def test_quantiles_learn_the_spread_of_a_return():
     assert quantiles[:2] == pytest.approx(-10, abs=2) and quantiles[-2:] == pytest.approx(10, abs=2)
 
 
+@pytest.mark.slow
 def test_ppg_learns_with_one_network():
     run = train("ppg", toy("Cue"), "separate_critic=false", "total_steps=10000", *BRIEF)
     assert run.summary["eval_return"] == 8
@@ -126,14 +131,14 @@ OFF_POLICY = "learning_starts=100", "learning_rate=3e-3", "n_steps=2", "steps_pe
     ("name", "overrides", "value"),
     [
         ("ppo", ON_POLICY, lambda policy: policy(ONE).value),
-        ("ppg", ON_POLICY, lambda policy: policy(ONE).value),
+        slow("ppg", ON_POLICY, lambda policy: policy(ONE).value),
         ("pqn", ON_POLICY, lambda policy: policy(ONE)),
         (
             "rainbow",
             (*OFF_POLICY, "total_steps=2000", "target_every_steps=50", "support=[0,10]"),
             lambda policy: jax.nn.softmax(policy(ONE, None)) @ np.linspace(0, 10, 51),
         ),
-        (
+        slow(
             "rainbow",
             (*OFF_POLICY, "total_steps=2000", "tau=0.05", "preset=no_distribution"),
             lambda policy: policy(ONE, None),

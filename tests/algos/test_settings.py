@@ -102,7 +102,7 @@ def changed(key, value):
 
 
 # Self-play's program is PPO's.
-@pytest.mark.parametrize("name", slow_but(sorted(TINY.keys() - {"selfplay"}), "ppo", "rainbow"))
+@pytest.mark.parametrize("name", slow_but(sorted(TINY.keys() - {"selfplay"}), "rainbow"))
 def test_each_setting_changes_the_compiled_program(name):
     own = algorithm(name).Config.__annotations__ if name != "ppo" else None
     base, programs, rollouts = load_config(name, *tiny(name)), {}, {}
@@ -121,7 +121,7 @@ def test_each_setting_changes_the_compiled_program(name):
         assert program(name, other, rollouts) != programs[config], key
 
 
-@pytest.mark.parametrize("name", slow_but(ON_HOST, "ppo", "rainbow"))
+@pytest.mark.parametrize("name", slow_but(ON_HOST, "ppo"))
 def test_each_setting_of_the_loop_changes_the_weights(name):
     def weights(*overrides):
         arrays = last_checkpoint(train_tiny(name, *overrides).folder)[0]

@@ -6,7 +6,7 @@ import os
 import jax
 import numpy as np
 import pytest
-from helpers import initial, same, tiny, tool, toy, train, train_tiny
+from helpers import initial, same, slow, tiny, tool, toy, train, train_tiny
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
@@ -86,9 +86,9 @@ def test_a_factored_policy_equals_the_joint_one_over_its_combinations():
     [
         ("ppo", "dials", "info"),
         ("pqn", "binary", None),
-        pytest.param("rainbow", "dials", "method", marks=pytest.mark.slow),
+        slow("rainbow", "dials", "method"),
         *(
-            pytest.param(name, kind, mask, marks=pytest.mark.slow)
+            slow(name, kind, mask)
             for name in FAST
             for kind, mask in (("binary", None), ("dials", "info"), ("one", "method"))
         ),
@@ -146,6 +146,7 @@ def test_what_cannot_be_served_is_refused_for_its_reason(name, words, message):
         train_tiny(name, *words)
 
 
+@pytest.mark.slow
 def test_a_policy_gradient_takes_seventy_buttons_and_reaches_past_one():
     assert train_tiny("ppo", *brought("Lamps", kind="many")).act(np.ones(3)).shape == (70,)
     run = train("ppo", *brought("Unbounded"), *FAST["ppo"], "learning_rate=3e-2", *BRIEF)

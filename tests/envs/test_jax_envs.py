@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pgx
 import pytest
-from helpers import TINY, last_checkpoint, same, train, train_tiny
+from helpers import TINY, last_checkpoint, same, slow_but, train, train_tiny
 
 import envs
 from jaxcade import load_config, load_run
@@ -126,7 +126,7 @@ def test_mistakes_are_named(name, options, message):
         envs.describe(name, options)
 
 
-@pytest.mark.parametrize("name", sorted(TINY.keys() - {"selfplay"}))
+@pytest.mark.parametrize("name", slow_but(sorted(TINY.keys() - {"selfplay"}), "ppo", "rainbow"))
 def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(name):
     env = "env=jax:Pendulum" if name == "ddpg" else "env=jax:CartPole"
     whole = train_tiny(name, env)

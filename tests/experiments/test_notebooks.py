@@ -80,9 +80,8 @@ assert train(own).folder == first.folder and len(load_run(first.folder).evaluate
 """
 
 
-@pytest.mark.parametrize(
-    "path", ["experiments", pytest.param("tests/released", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["experiments", "tests/released"])
 def test_the_tutorial_runs_and_its_kernel_survives_an_interrupt(path):
     notebook = nbformat.read(ROOT / path / "tutorial.ipynb", as_version=4)
     notebook.cells[-1].source = notebook.cells[-1].source.replace("range(32)", "range(2)")
@@ -126,6 +125,7 @@ def test_a_changed_loss_or_a_value_that_it_reads_makes_another_variant(monkeypat
     assert len({variant(functools.partial(penalised, power=power)) for power in (1, 2, 2)}) == 2
 
 
+@pytest.mark.slow
 def test_a_run_acts_on_the_envs_own_observations_in_its_own_units():
     aim = train_tiny("ppo", toy("Aim"))
     mean = aim.policy()((np.float32([[0.5]]),)).pi.mean[0]

@@ -83,6 +83,7 @@ def test_bad_input_gets_a_short_message(argument, message):
     assert len(result.stderr.splitlines()) <= 2 and not any(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar():
     leader, follower = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}

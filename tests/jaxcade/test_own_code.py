@@ -191,7 +191,7 @@ def test_a_torso_or_an_action_of_another_shape_is_refused_with_both_shapes():
         collector.collect(state.policy)
 
 
-@pytest.mark.parametrize("name", ["ppo", "rainbow"])
+@pytest.mark.parametrize("name", slow_but(["ppo", "rainbow"], "ppo"))
 def test_scalars_histograms_and_nans_are_logged_without_harm(name):
     module = algorithm(name)
 
@@ -246,7 +246,7 @@ def test_batchnorm_and_dropout_train_in_the_loss_and_rest_outside_it():
     assert ((step(learner, batch, 0.01)[1]["output"].T != 0) != kept).mean() > 0.3
 
 
-@pytest.mark.parametrize("name", slow_but(TINY, "ppo", "rainbow"))
+@pytest.mark.parametrize("name", slow_but(TINY, "ppo"))
 def test_a_torso_with_state_trains_resumes_and_evaluates_in_every_algorithm(name):
     arguments = STATEFUL, "run_dir=run", "total_steps=256", "eval.episodes=1"
     early = train_tiny(name, *arguments, "stop_step=128").policy()

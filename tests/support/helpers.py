@@ -60,6 +60,11 @@ def algorithm(name):
     return importlib.import_module(f"algos.{name}")
 
 
+def slow(*values):
+    """A case of a test that is left to `make test-slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def slow_but(cases, *quick):
     """Parameters of a test. `make test` runs the quick ones, and `make test-slow` the rest."""
     return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]

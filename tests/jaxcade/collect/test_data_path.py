@@ -15,6 +15,7 @@ from helpers import (
     initial,
     on_host,
     same,
+    slow,
     slow_but,
     tiny,
     toy,
@@ -134,7 +135,7 @@ def test_overlapped_training_repeats_bit_for_bit_resumes_and_learns():
     assert {x.dtype.name for x in jax.tree.leaves(run.policy())} == {"float32"}
 
 
-@pytest.mark.parametrize("name", slow_but(["ppo", "pqn", "rainbow"], "ppo", "rainbow"))
+@pytest.mark.parametrize("name", slow_but(["ppo", "pqn", "rainbow"], "ppo"))
 def test_a_step_of_the_envs_costs_one_upload_and_one_wait(name, capfd, monkeypatch):
     """JAX's guard counts uploads. A CPU shares its memory with the host, so waits need a spy."""
     events, asarray, step, record = [], np.asarray, PoolEnv.step, Training.record
@@ -176,7 +177,7 @@ def test_acting_ahead_plays_the_same_rollouts_of_one_policy():
     assert same(rollouts(ahead, state.policy), rollouts(config, state.policy))
 
 
-@pytest.mark.parametrize(("name", "minibatches"), [("ppo", 4), ("pqn", 4), ("ppg", 4)])
+@pytest.mark.parametrize(("name", "minibatches"), [("ppo", 4), slow("pqn", 4), slow("ppg", 4)])
 def test_an_overlapped_update_is_the_same_in_parts_that_are_each_waited_for(
     name, minibatches, monkeypatch
 ):
@@ -190,7 +191,7 @@ def test_an_overlapped_update_is_the_same_in_parts_that_are_each_waited_for(
     assert len(waits) == minibatches
 
 
-@pytest.mark.parametrize("name", slow_but(TINY, "ppo", "rainbow"))
+@pytest.mark.parametrize("name", slow_but(TINY, "ppo"))
 def test_nothing_is_traced_again_after_warm_up_or_for_another_seed(name, monkeypatch):
     steps, traced, record = [0], [], Training.record
 

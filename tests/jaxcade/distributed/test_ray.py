@@ -38,6 +38,7 @@ def a_collector(process):
                 return child
 
 
+@pytest.mark.slow
 def test_a_run_learns_through_the_death_of_a_collector_and_stays_on_loopback():
     cartpole = *QUIET, *OFTEN, "env=CartPole", "xla_rollout=false", "total_steps=120_000"
     with learner("ppo", *cartpole, "collectors=2", "overlap=2", "eval.every_steps=20_000") as job:

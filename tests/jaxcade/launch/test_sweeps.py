@@ -76,6 +76,7 @@ def holders():
     ]
 
 
+@pytest.mark.slow
 def test_a_failing_job_is_shown_at_once_and_is_one_failed_wandb_run_of_three():
     arguments = tiny(
         "ppo", toy("Faulty"), "env_options.fault=none,raise,never", "wandb.mode=offline"
@@ -99,6 +100,7 @@ def test_a_failing_job_is_shown_at_once_and_is_one_failed_wandb_run_of_three():
     assert sorted(seen.values()) == [("failed", 1), ("finished", 0), ("finished", 0)]
 
 
+@pytest.mark.slow
 def test_a_signal_ends_the_sweep_and_the_same_command_skips_and_resumes():
     arguments = "total_steps=512,16000", "seed=0,1", "log.every_steps=32"
     with training(3, *arguments) as process:
@@ -180,6 +182,7 @@ def test_ready_sweeps_name_real_envs_and_presets(sweep, games):
     assert len(configs) == len(presets)
 
 
+@pytest.mark.slow
 def test_the_command_line_narrows_a_ready_sweep():
     result = run_command("rainbow", "sweep=ablations", "env=CartPole", "seed=3", "--cfg", "job")
     configs = [
@@ -264,7 +267,8 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("launcher", ["basic", pytest.param("local", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["basic", "local"])
 def test_a_sweeps_jobs_use_the_files_that_it_started_with_or_stop(launcher):
     write("mine.py", MEDDLER)
     write("later_torso.py", "from own_layers import Plain")

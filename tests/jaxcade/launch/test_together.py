@@ -24,7 +24,7 @@ def sweep(name, *overrides, file=None):
     return train_sweep(file or name, *words.values())
 
 
-@pytest.mark.parametrize("name", slow_but(["ppo", "pqn", "rainbow", "ddpg"], "ppo", "rainbow"))
+@pytest.mark.parametrize("name", slow_but(["ppo", "pqn", "rainbow", "ddpg"], "ppo"))
 def test_each_job_equals_the_same_job_alone(name, capsys):
     brief = "total_steps=128", "eval.episodes=2", *PENDULUM * (name == "ddpg")
     runs = sweep(name, *brief, *TWO_RATES)
@@ -44,7 +44,8 @@ def test_each_job_equals_the_same_job_alone(name, capsys):
     )
 
 
-@pytest.mark.parametrize("name", slow_but(["ppo", "rainbow"], "ppo"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ppo", "rainbow"])
 def test_a_group_resumes_bit_for_bit_after_a_signal_and_a_job_also_elsewhere(name, monkeypatch):
     whole, record = sweep(name, *TWO_RATES, "runs_root=whole"), jobs.JobsTraining.record
 
@@ -81,6 +82,7 @@ def test_a_job_that_diverges_or_stops_harms_no_other():
     assert len({run.summary["step"] for run in stopped}) > 1 or stopped[0].summary["step"] < 512
 
 
+@pytest.mark.slow
 def test_a_setting_that_the_code_branches_on_makes_separate_groups(capsys):
     runs = sweep("ppo", "seed=0,1", "max_grad_norm=0.5,0.01", "total_steps=64", "resume=fresh")
     said = capsys.readouterr().out
@@ -106,6 +108,7 @@ def test_uncompiled_code_that_could_mix_the_jobs_makes_them_run_one_by_one(capsy
     assert [run.summary["status"] for run in runs] == ["finished"] * 2
 
 
+@pytest.mark.slow
 def test_a_group_is_as_large_as_memory_allows(monkeypatch, capsys):
     monkeypatch.setattr(jobs, "free_memory", lambda: 25_000)
     assert len(sweep("ppo", "seed=range(6)", "total_steps=32")) == 6
@@ -120,6 +123,7 @@ def test_the_command_line_trains_together_and_skips_what_has_finished():
     assert again.count("already finished") == 4 and "Training 4 jobs together" in again
 
 
+@pytest.mark.slow
 def test_a_search_finds_the_better_rate_resumes_and_writes_a_preset(monkeypatch):
     quiet = "wandb.mode=disabled", "log.tensorboard=false", "eval.episodes=4", "eval.greedy=false"
     space = "learning_rate=tag(log,interval(1e-6,3e-2))", "--trials=6", "--seeds=2", "--batch=3"

@@ -34,6 +34,7 @@ def test_the_running_mean_starts_as_a_plain_one():
     assert scores.running == pytest.approx(81)
 
 
+@pytest.mark.slow
 def test_no_training_score_is_given_where_resumes_let_only_short_episodes_end():
     """Episodes last 1 or 21 steps and score 11 on average. In 16 steps only short ones end."""
     for step in range(32, 513, 32):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import TINY, command, last_checkpoint, tiny, train_tiny, wait_for
+from helpers import TINY, command, last_checkpoint, slow, tiny, train_tiny, wait_for
 
 from jaxcade import RunError, load_run
 
@@ -37,7 +37,7 @@ def assert_whole_log(run):
 
 @pytest.mark.parametrize(
     ("name", "kills"),
-    [("ppg", 2), *(pytest.param(name, 10, marks=pytest.mark.slow) for name in TINY)],
+    [("ppg", 2), *(slow(name, 10) for name in TINY)],
 )
 def test_kills_leave_a_whole_log(name, kills, capsys):
     """Every second kill falls within the writing of a checkpoint."""

@@ -72,6 +72,7 @@ def test_changed_code_never_gets_an_old_result_unless_the_user_says_so(capsys):
     assert stopped.summary["status"] == "finished" and len(stopped.summary["sources"]) == 2
 
 
+@pytest.mark.slow
 def test_a_run_is_found_again_after_a_field_is_added():
     stopped, finished = run("stop_step=64"), run("seed=1")
     edit("mine.py", "    gamma", "    extra: int = 3\n    gamma")
@@ -84,6 +85,7 @@ def test_a_run_is_found_again_after_a_field_is_added():
     assert methods() == {"mine extra=3", "mine extra=4"}
 
 
+@pytest.mark.slow
 def test_a_continued_run_and_its_later_seeds_keep_a_default_that_has_changed(capsys):
     write("conf/mine.yaml", "classic: {gamma: 0.5}")
     stopped, control = run("stop_step=64"), run("stop_step=64", "run_dir=control")
@@ -194,6 +196,7 @@ def my_loop(config):
 """
 
 
+@pytest.mark.slow
 def test_a_notebooks_env_loop_and_imports_are_part_of_its_runs(monkeypatch):
     for name in ("knobs", "lazy"):
         write(f"package/{name}.py", "SCALE = 1")

@@ -116,7 +116,7 @@ def test_someone_elses_wrapper_is_not_imported_to_repeat_or_evaluate():
     assert not Path("ran").exists()
 
 
-@pytest.mark.parametrize("name", ["ppo", "pqn", "rainbow"])
+@pytest.mark.parametrize("name", slow_but(["ppo", "pqn", "rainbow"], "ppo"))
 def test_values_are_in_the_units_of_the_rewards(name):
     """One reward a step at a discount of a half is worth 2, however it was scaled to learn."""
     own = (
@@ -186,6 +186,7 @@ def test_a_saved_setting_cannot_name_a_module_by_a_reference():
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_a_repeat_keeps_or_changes_the_protocol_as_asked():
     atari = "env=Pong", "width=0.125", "stop_step=32"
     run = train_tiny("ppo", *atari, "env_options.protocol=dopamine")
@@ -204,6 +205,7 @@ def test_an_extension_that_could_not_learn_or_names_no_run_is_refused():
         load_config("ppo", "run_dir=typo", "total_steps=1M", "resume=continue")
 
 
+@pytest.mark.slow
 def test_a_cube_of_a_grid_is_read_as_in_training():
     env = "env=gymnasium:brought_envs:Shaped", "env_options.declared=[6,6,6]"
     run, cube = train_tiny("ppo", *env), np.arange(216, dtype=np.uint8).reshape(6, 6, 6)
