@@ -25,10 +25,6 @@ SUITES = {
 }
 OTHER = "other"  # The suite of all other tasks, which are known by their spaces alone.
 NO_BOARD_FOR_TWO = ("KuhnPoker-v1", "LeducHoldem-v1", "Play2048-v1", "SparrowMahjong-v1")
-SYSTEM_LIBRARIES = {
-    "libEGL|libOpenGL|libGL": "sudo apt-get install libegl1 libopengl0",
-    "Qt ?5": "sudo apt-get install libqt5gui5",
-}
 
 
 class Task(NamedTuple):
@@ -44,11 +40,11 @@ def system_libraries() -> Iterator[None]:
     try:
         yield
     except (ImportError, OSError) as error:
-        for library, command in SYSTEM_LIBRARIES.items():
-            if re.search(library, str(error)):
-                raise EnvError(
-                    f"EnvPool lacks a system library ({error}). On Debian or Ubuntu:\n  {command}"
-                ) from None
+        if re.search("libEGL|libOpenGL|libGL", str(error)):
+            raise EnvError(
+                f"EnvPool lacks a system library ({error}). On Debian or Ubuntu:\n"
+                "  sudo apt-get install libegl1 libopengl0"
+            ) from None
         raise
 
 

@@ -196,20 +196,12 @@ def test_async_envs_equal_sync_ones():
     np.testing.assert_equal(*steps)
 
 
-@pytest.mark.parametrize(
-    ("library", "name", "packages"),
-    [("libEGL.so.1", "Pong", "libegl1 libopengl0"), ("libQt5Gui.so.5", "Starpilot", "libqt5gui5")],
-)
-def test_a_missing_system_library_gives_the_line_that_installs_it(
-    library, name, packages, tmp_path
-):
-    (tmp_path / library).write_text("")  # The loader finds this first, and cannot load it.
-    code = f"import envs; envs.describe('{name}', {{}})"
+def test_a_missing_system_library_gives_the_line_that_installs_it(tmp_path):
+    (tmp_path / "libEGL.so.1").write_text("")  # The loader finds this first, and cannot load it.
+    code = "import envs; envs.describe('Pong', {})"
     command = ["env", f"LD_LIBRARY_PATH={tmp_path}", sys.executable, "-c", code]
     result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode == 0:
-        pytest.skip(f"This EnvPool does not need {library}.")
-    assert f"sudo apt-get install {packages}" in result.stderr
+    assert "sudo apt-get install libegl1 libopengl0" in result.stderr
 
 
 def test_envpool_is_kept_from_switching_matplotlibs_windows_off():
