@@ -67,7 +67,7 @@ def slow(*values):
 
 def slow_but(cases, *quick):
     """Parameters of a test. `make test` runs the quick ones, and `make test-slow` the rest."""
-    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
+    return [case if case in quick else slow(case) for case in cases]
 
 
 def tiny(name, *overrides):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from event_files import wandb_records
-from helpers import command, slow, tiny, train_tiny
+from helpers import command, tiny, train_tiny
 
 from jaxcade import load_run
 
@@ -37,7 +37,7 @@ pathlib.Path("environment.json").write_text(json.dumps(dict(os.environ)))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("key", [slow(""), "a" * 40])
+@pytest.mark.parametrize("key", ["", "a" * 40])
 def test_online_on_the_command_line_wins_over_the_environment(key, tmp_path):
     asked = []
 
