@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 setup: $(VENV)/.installed
 
 $(VENV)/.installed: requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 14) or sys.exit("jaxcade needs Python 3.14, the newest that EnvPool is built for. Name one: make setup PYTHON=python3.14")'
+	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 14) or sys.exit("jaxcade needs Python 3.14, the newest that EnvPool 1.2 is built for. Name one: make setup PYTHON=python3.14")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -r requirements.txt
 	@touch $@
