@@ -125,6 +125,9 @@ class Env(Protocol):
 
     def step(self, action: np.ndarray) -> Step: ...
 
+    def retire(self, done: np.ndarray) -> None:
+        """The envs of this mask, which never are all, are of no more use. They need not play on."""
+
     def render(self) -> np.ndarray:
         """The first env's screen, as `[height, width, 3]` bytes, if it was made to render."""
 

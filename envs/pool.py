@@ -73,8 +73,11 @@ class PoolEnv(Env):
         if len(action) != len(self._last.first):
             raise EnvError(f"{len(self._last.first)} envs were given {len(action)} actions.")
         self.spaces.check(action)
-        self._last = self._translate(self._last, *self._pool.step(self.spaces.decode(action)))
+        self._last = self._advance(self.spaces.decode(action))
         return self._last
+
+    def _advance(self, action: Any) -> Step:
+        return self._translate(self._last, *self._pool.step(action))
 
     def traced(self) -> tuple[np.ndarray, TracedStep]:
         """A handle and `step(handle, last, action)`, which JAX can compile. Thread the handle."""
@@ -140,9 +143,29 @@ class UnlimitedEnv(PoolEnv):
 class AtariEnv(PoolEnv):
     """Atari, where a lost life may end an episode and stacks are rebuilt from single frames."""
 
+    _playing: np.ndarray | None = None  # The numbers of the envs that have not retired, if any has.
+
     def __init__(self, task: Task, protocol: dict[str, Any]) -> None:
         super().__init__(task, protocol | {"stack_num": 1})
         self.spec = dataclasses.replace(self.spec, stack=protocol["stack_num"])
+
+    def retire(self, done: np.ndarray) -> None:
+        """One stalled game lasts 27,000 steps, which the other emulators would all have to make."""
+        self._playing = np.flatnonzero(~done).astype(np.int32) if done.any() else None
+
+    def _advance(self, action: Any) -> Step:
+        if (playing := self._playing) is None:
+            return super()._advance(action)
+        from jax import tree
+
+        def among(everyone: np.ndarray, own: np.ndarray) -> np.ndarray:
+            rows = np.zeros_like(everyone)
+            rows[playing] = own
+            return rows
+
+        last = tree.map(lambda x: x[playing], self._last)
+        step = self._translate(last, *self._pool.step(action[playing], playing))
+        return tree.map(among, self._last, step)
 
     def _opening(self, observation: Any, info: Any) -> Step:
         return opening_step(self.spaces.encode(observation), memory=info["lives"])

@@ -46,7 +46,8 @@ def play_episodes(
     how: Any = {"evaluation_envs": count, "evaluation_round": round_, "greedy": greedy}
     with Collector(config, act, step=step, **how) as collector:
         longest = 2 * max(quotas) * (collector.spec.time_limit or LONGEST_EPISODE)
-        while any(len(played) < quota for played, quota in zip(ended, quotas, strict=True)):
+        while not (done := np.array([*map(len, ended)]) >= quotas).all():
+            collector.env.retire(done)
             if collector.step > step + longest * config.num_envs:
                 raise EnvError(
                     f"A game of {config.env} does not end, so it cannot be scored. "

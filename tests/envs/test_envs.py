@@ -14,7 +14,9 @@ from helpers import toy
 import envs
 from jaxcade import load_config
 from envs.names import find_task, task_names
+from envs.pool import AtariEnv
 from envs.protocol import ATARI, evaluation_protocol, protocol_name
+from jaxcade.collect.evaluation import play_episodes
 from jaxcade.collector import Collector
 from jaxcade.model import Model
 from jaxcade.rollout import observe
@@ -218,6 +220,32 @@ def test_evaluation_serves_after_a_lost_life_as_training_does():
 
     assert game_ends()
     assert not game_ends(episodic_life=False)  # This agent has had to learn to serve.
+
+
+@pytest.mark.parametrize("name, options", [("Breakout", {}), ("Pong", {"karpathy": True})])
+def test_retired_emulators_stop_and_the_others_play_as_they_would_have(name, options):
+    def steps(retiring):
+        env = envs.make(name, options, envs.seeds(0, 5), cores=2, evaluation=True)
+        env.reset()
+        for t, action in enumerate(np.random.default_rng(0).integers(2, size=(200, 5))):
+            env.retire(retiring <= t)
+            yield jax.tree.leaves(env.step(action))
+
+    retiring = np.array([10, 200, 100, 200, 200])
+    for t, pair in enumerate(zip(steps(retiring), steps(retiring + 200), strict=True)):
+        for some, everyone in zip(*pair, strict=True):
+            np.testing.assert_array_equal(some[retiring > t], everyone[retiring > t])
+            assert not some[retiring <= t].any()
+
+
+def test_an_evaluation_has_the_same_episodes_when_emulators_retire(monkeypatch):
+    config, masks, retire = load_config("ppo", "env=Breakout"), [], AtariEnv.retire
+    how = config, random_actions, Model({}, None, None, stack=4), False, 3
+    monkeypatch.setattr(AtariEnv, "retire", lambda _, done: masks.append(done))
+    expected = play_episodes(*how)
+    assert any(done.any() for done in masks)
+    monkeypatch.setattr(AtariEnv, "retire", retire)
+    assert play_episodes(*how) == expected
 
 
 @pytest.mark.parametrize("name", ["MsPacman", "Asterix"])
