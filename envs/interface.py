@@ -127,6 +127,7 @@ class Env(Protocol):
 
     def retire(self, done: np.ndarray) -> None:
         """The envs of this mask, which never are all, are of no more use. They need not play on."""
+        return None
 
     def render(self) -> np.ndarray:
         """The first env's screen, as `[height, width, 3]` bytes, if it was made to render."""
