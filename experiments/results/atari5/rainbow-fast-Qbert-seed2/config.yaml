@@ -1,0 +1,102 @@
+env: Qbert
+env_options:
+  max_episode_steps: 27000
+  repeat_action_probability: 0.25
+  episodic_life: false
+  reward_clip: false
+  noop_max: 1
+  use_fire_reset: false
+  fire_after_lost_life: false
+  frame_skip: 4
+  stack_num: 4
+  full_action_space: false
+  img_height: 70
+  img_width: 80
+  gray_scale: true
+preset: fast
+seed: 2
+total_steps: 1200000
+num_envs: 32
+rollout_steps: 4
+env_groups: 1
+collectors: 0
+overlap: 1
+act_ahead: true
+gamma: 0.99
+reward_exponent: 0.5
+init_from: null
+network: patches
+width: 1.0
+hidden:
+- 128
+- 128
+activation: relu
+layer_norm: dense
+spectral_norm: false
+pool_to: null
+normalize_observations: true
+frame_differences: true
+dtype: float32
+name: null
+tags: []
+stop_step: null
+stop_return: null
+runs_root: runs
+run_dir: null
+resume: auto
+deterministic: false
+xla_rollout: null
+jobs_at_once: null
+devices: 1
+ray_address: null
+distributed:
+  processes: 1
+  process_id: 0
+  coordinator: null
+eval:
+  episodes: 30
+  every_steps: 0
+  greedy: true
+  video: true
+checkpoint:
+  every_seconds: 120.0
+  keep_every_steps: 0
+log:
+  every_steps: 4096
+  tensorboard: true
+wandb:
+  mode: disabled
+  project: jaxcade
+  entity: null
+replay_capacity: 400000
+learning_starts: 4000
+steps_per_update: 64.0
+batch_size: 128
+n_steps: 5
+learning_rate: 0.002
+anneal: true
+optimizer: muon
+optimizer_eps: 1.0e-06
+max_grad_norm: null
+target_every_steps: 1024
+tau: null
+double: false
+dueling: true
+noisy: false
+noise_sigma: 0.5
+noise_steps: 0
+distributional: true
+atoms: 31
+support: null
+prioritized: true
+priority_exponent: 0.5
+importance_exponent: 0.4
+quantiles: 0
+munchausen: 0.0
+munchausen_temperature: 0.03
+epsilon_with_noise: false
+epsilon_start: 1.0
+epsilon_end: 0.01
+epsilon_steps: 60000
+epsilon_decay: linear
+epsilon_greedy: 0.001
