@@ -6,36 +6,49 @@ env_options:
   reward_clip: true
   noop_max: 30
   use_fire_reset: true
+  fire_after_lost_life: true
   frame_skip: 4
   stack_num: 4
   full_action_space: false
-  img_height: 84
-  img_width: 84
+  img_height: 70
+  img_width: 80
   gray_scale: true
 preset: null
 seed: 0
 total_steps: 10000000
-num_envs: 16
-rollout_steps: 64
+num_envs: 32
+rollout_steps: 32
 env_groups: 1
-overlap: false
+collectors: 0
+overlap: 0
+act_ahead: false
 gamma: 0.99
+reward_exponent: 1.0
 init_from: null
-network: nature
-width: 0.5
+network: patches
+width: 1.5
 hidden:
-- 512
+- 128
+- 128
 activation: relu
+layer_norm: dense
+spectral_norm: false
+pool_to: null
 normalize_observations: true
+frame_differences: true
 dtype: float32
-stop_step: 1000000
+name: null
+tags: []
+stop_step: null
 stop_return: null
 runs_root: runs
 run_dir: null
 resume: auto
 deterministic: false
 xla_rollout: null
+jobs_at_once: null
 devices: 1
+ray_address: null
 distributed:
   processes: 1
   process_id: 0
@@ -47,6 +60,7 @@ eval:
   video: true
 checkpoint:
   every_seconds: 120.0
+  keep_every_steps: 0
 log:
   every_steps: 4096
   tensorboard: true
@@ -56,7 +70,7 @@ wandb:
   entity: null
 epochs: 2
 minibatch_size: 256
-learning_rate: 0.001
+learning_rate: 0.0015
 anneal: true
 optimizer: muon
 optimizer_eps: 1.0e-05
@@ -69,10 +83,12 @@ entropy_weight: 0.01
 target_kl: null
 normalize_advantages: true
 normalize_rewards: true
-separate_critic: false
+separate_critic: true
+lstm: 0
+sequence_steps: 16
 value_epochs: 1
 value_minibatch_size: 256
 phase_rollouts: 4
-aux_epochs: 2
+aux_epochs: 1
 aux_minibatch_size: 256
 clone_weight: 1.0
