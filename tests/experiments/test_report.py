@@ -172,12 +172,12 @@ def test_thinning_keeps_every_game_and_evaluation():
 
 def test_the_kept_results_redraw_beside_the_published_scores(monkeypatch, capsys):
     results = ROOT / "experiments/results"
-    words = str(results / "atari"), "--published", str(results / "published.csv")
+    words = str(results / "atari"), "--unfinished", "--published", str(results / "published.csv")
     monkeypatch.setattr(sys, "argv", ["report", *words])
     report.main()
     assert not re.search("left out|no run of that name", capsys.readouterr().out)
     marked = Path("report/curves_steps.png").read_bytes()
-    monkeypatch.setattr(sys, "argv", ["report", words[0]])
+    monkeypatch.setattr(sys, "argv", ["report", *words[:2]])
     report.main()
     assert Path("report/curves_steps.png").read_bytes() != marked
 
