@@ -175,7 +175,9 @@ def test_the_kept_results_redraw_beside_the_published_scores(monkeypatch, capsys
     words = str(results / "atari"), "--unfinished", "--published", str(results / "published.csv")
     monkeypatch.setattr(sys, "argv", ["report", *words])
     report.main()
-    assert not re.search("left out|no run of that name", capsys.readouterr().out)
+    printed = capsys.readouterr().out
+    assert not re.search("left out|no run of that name", printed)
+    assert re.findall(r"Unfinished: .*/(\S+) \(", printed) == ["ppg-SpaceInvaders"]
     marked = Path("report/curves_steps.png").read_bytes()
     monkeypatch.setattr(sys, "argv", ["report", *words[:2]])
     report.main()
