@@ -1,0 +1,94 @@
+env: Qbert
+env_options:
+  max_episode_steps: 27000
+  repeat_action_probability: 0.25
+  episodic_life: false
+  reward_clip: false
+  noop_max: 1
+  use_fire_reset: false
+  fire_after_lost_life: false
+  frame_skip: 4
+  stack_num: 4
+  full_action_space: false
+  img_height: 70
+  img_width: 80
+  gray_scale: true
+preset: fast
+seed: 0
+total_steps: 1200000
+num_envs: 32
+rollout_steps: 32
+env_groups: 1
+collectors: 0
+overlap: 0
+act_ahead: false
+gamma: 0.99
+reward_exponent: 0.5
+init_from: null
+network: patches
+width: 1.0
+hidden:
+- 128
+- 128
+activation: relu
+layer_norm: dense
+spectral_norm: false
+pool_to: null
+normalize_observations: true
+frame_differences: true
+dtype: float32
+name: null
+tags: []
+stop_step: null
+stop_return: null
+runs_root: runs
+run_dir: null
+resume: auto
+deterministic: false
+xla_rollout: null
+jobs_at_once: null
+devices: 1
+ray_address: null
+distributed:
+  processes: 1
+  process_id: 0
+  coordinator: null
+eval:
+  episodes: 30
+  every_steps: 0
+  greedy: false
+  video: true
+checkpoint:
+  every_seconds: 120.0
+  keep_every_steps: 0
+log:
+  every_steps: 4096
+  tensorboard: true
+wandb:
+  mode: disabled
+  project: jaxcade
+  entity: null
+epochs: 2
+minibatch_size: 256
+learning_rate: 0.0025
+anneal: true
+optimizer: muon
+optimizer_eps: 1.0e-05
+max_grad_norm: 0.5
+gae_lambda: 0.8
+clip: 0.2
+value_clip: null
+value_weight: 0.5
+entropy_weight: 0.02
+target_kl: null
+normalize_advantages: true
+normalize_rewards: true
+separate_critic: true
+lstm: 0
+sequence_steps: 16
+value_epochs: 1
+value_minibatch_size: 256
+phase_rollouts: 4
+aux_epochs: 1
+aux_minibatch_size: 256
+clone_weight: 1.0
