@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SOURCE, TINY, copy_source, tiny, tool, write
+from helpers import ROOT, SOURCE, TINY, copy_source, slow, tiny, tool, write
 
 from jaxcade import load_config, load_run
 
@@ -65,7 +65,7 @@ def test_the_example_of_a_changed_algorithm(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "heading", ["A new torso", "A new head with an auxiliary loss", "A new algorithm"]
+    "heading", ["A new torso", slow("A new head with an auxiliary loss"), "A new algorithm"]
 )
 def test_the_examples_of_new_parts_learn(heading, monkeypatch):
     worked_example(heading, monkeypatch)
@@ -75,6 +75,7 @@ def test_the_examples_of_new_parts_learn(heading, monkeypatch):
     assert "head" not in heading or last["decoder_loss"] < first["decoder_loss"] / 2
 
 
+@pytest.mark.slow
 def test_the_study_goes_from_an_env_to_a_figure_and_a_table(monkeypatch):
     smaller = (
         ("range(5)", "0,1"),

@@ -143,7 +143,7 @@ OFF_POLICY = "learning_starts=100", "learning_rate=3e-3", "n_steps=2", "steps_pe
             (*OFF_POLICY, "total_steps=2000", "tau=0.05", "preset=no_distribution"),
             lambda policy: policy(ONE, None),
         ),
-        (
+        slow(
             "ddpg",
             (*OFF_POLICY, "total_steps=2000", "tau=0.05", "env_options.continuous=true"),
             lambda policy: policy(ONE, policy(ONE)),
