@@ -38,7 +38,7 @@ COMMANDS = [
 @pytest.fixture
 def programs(a100, monkeypatch):
     """Makes each outermost `jax.jit` compile for the GPU and answer with shapes. Lists them."""
-    made, jit, there = {}, jax.jit, jax.sharding.SingleDeviceSharding(a100)
+    made, jit, there = {}, jax.jit, jax.sharding.make_single_device_sharding(a100)
 
     def placed(x):
         if isinstance(x, np.ndarray | jax.Array | jax.ShapeDtypeStruct):
@@ -89,6 +89,13 @@ def learn(name, config, state, rollout):
             function(config, state, np.arange(config.aux_minibatch_size, dtype=np.int32))
 
 
+def fused_convolutions(text):
+    """Counts those in a custom fusion, which is the form in which XLA hands them to cuDNN."""
+    custom = set(re.findall(r"kind=kCustom, calls=(%[\w.-]+)", text))
+    computations = re.findall(r"^(%[\w.-]+) (.*?)^}$", text, re.MULTILINE | re.DOTALL)
+    return sum(body.count("convolution_kind=") for name, body in computations if name in custom)
+
+
 def copied_bytes(text):
     shapes = re.findall(r"= (\w+)\[([\d,]+)\]\S* copy\(", text)
     return [WIDTHS.get(kind, 8) * math.prod(map(int, dims.split(","))) for kind, dims in shapes]
@@ -119,9 +126,9 @@ def test_an_algorithm_compiles_in_place_and_within_the_memory_that_it_announces(
         inputs = max(used.argument_size_in_bytes, held)
         new = used.temp_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes
         peaks.append(inputs + new)
-        assert " convolution(" not in text, function
+        assert fused_convolutions(text) == text.count(" convolution("), function
         if spec.has_image and function in ("choose_packed", "update", "minibatch", "aux_update"):
-            assert "__cudnn$conv" in text, function
+            assert fused_convolutions(text), function
         if history > LARGE and used.argument_size_in_bytes > history:
             assert used.alias_size_in_bytes >= history, function
             assert max(copied_bytes(text), default=0) < history / 2, function
@@ -148,7 +155,7 @@ def test_a_sweep_of_many_jobs_compiles(name, programs):
     before = len(programs)
     learn(name, config, state, rollout)
     learning = list(programs.values())[before:]
-    assert any("__cudnn$conv" in program.as_text() for program in learning)
+    assert any(fused_convolutions(program.as_text()) for program in learning)
 
     one = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.parts[0].shape[1:], x.parts[0].dtype), state
