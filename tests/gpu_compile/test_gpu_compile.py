@@ -90,7 +90,7 @@ def learn(name, config, state, rollout):
 
 
 def fused_convolutions(text):
-    """Counts those in a custom fusion, which is the form in which XLA hands them to cuDNN."""
+    """Counts those in a custom fusion. Without a card, the text names no library that runs it."""
     custom = set(re.findall(r"kind=kCustom, calls=(%[\w.-]+)", text))
     computations = re.findall(r"^(%[\w.-]+) (.*?)^}$", text, re.MULTILINE | re.DOTALL)
     return sum(body.count("convolution_kind=") for name, body in computations if name in custom)
